@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.18)
+project(unischema_io_native LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(JPEG REQUIRED)
+find_package(PNG REQUIRED)
+find_path(DEFLATE_INCLUDE_DIR libdeflate.h REQUIRED)
+find_library(DEFLATE_LIBRARY deflate REQUIRED)
+
+file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS *.cpp)
+nanobind_add_module(_native NOMINSIZE ${SOURCES})
+target_include_directories(_native PRIVATE . ${DEFLATE_INCLUDE_DIR})
+target_link_libraries(_native PRIVATE JPEG::JPEG PNG::PNG ${DEFLATE_LIBRARY})
+target_compile_options(_native PRIVATE -Wall -Wextra)
+
+install(TARGETS _native LIBRARY DESTINATION unischema_io)

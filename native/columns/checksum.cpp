@@ -1,0 +1,33 @@
+// CRC-32 by libdeflate, which uses carry-less multiplication and is several times faster than Arrow's.
+#include <libdeflate.h>
+
+#include <cstdint>
+#include <stdexcept>
+
+#include "arrays.h"
+
+namespace unischema {
+namespace {
+
+void crc32_ranges(Vector<const uint8_t> data, Vector<const int64_t> starts, Vector<const int64_t> lengths,
+                  Vector<uint32_t> out) {
+  if (starts.size() != out.size() || lengths.size() != out.size()) {
+    throw std::invalid_argument("starts, lengths and out differ in length");
+  }
+  const auto size = static_cast<int64_t>(data.size());
+  for (size_t i = 0; i < out.size(); ++i) {
+    if (starts(i) < 0 || lengths(i) < 0 || starts(i) > size || lengths(i) > size - starts(i)) {
+      throw std::out_of_range("a range lies outside the data");
+    }
+    out(i) = libdeflate_crc32(0, data.data() + starts(i), lengths(i));
+  }
+}
+
+}  // namespace
+
+void bind_checksum(nb::module_& module) {
+  module.def("crc32_ranges", &crc32_ranges, nb::arg("data"), nb::arg("starts"), nb::arg("lengths"),
+             nb::arg("out").noconvert(), nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace unischema

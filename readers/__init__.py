@@ -1,0 +1,1 @@
+"""The read engine and its framework adapters."""

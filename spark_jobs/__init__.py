@@ -1,0 +1,1 @@
+"""The Spark and Dask engines."""

@@ -1,0 +1,1 @@
+"""From Spark and Dask to a training loop: plain Parquet, read fast and exactly."""

@@ -1,0 +1,33 @@
+"""Errors about data. A store's own `OSError` passes through with the URL."""
+
+
+class DatasetError(Exception):
+    """Something is wrong with a dataset, or with data on its way into one."""
+
+
+class SchemaError(DatasetError, ValueError):
+    """A schema is invalid, or does not fit the data or the dataset."""
+
+
+class EncodeError(DatasetError, ValueError):
+    """A value cannot be stored unchanged in its field."""
+
+
+class DecodeError(DatasetError, RuntimeError):
+    """Stored bytes are damaged, or are not what the schema says."""
+
+
+class NoDataAvailableError(DatasetError):
+    """A location holds no data files."""
+
+
+class CellError(DatasetError):
+    """One cell of a column is bad. Codecs raise it; their callers know which file and row that is."""
+
+    def __init__(self, index: int, reason: str) -> None:
+        super().__init__(index, reason)
+        self.index = index
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"cell {self.index}: {self.reason}"

@@ -1,0 +1,77 @@
+"""What the engine asks of a file format: list a file's pieces, read a piece, write pieces.
+
+A piece is the unit of planning, pruning and caching; in Parquet it is a row group. Pieces are described
+by a table with one row each:
+
+- `rows` (int64);
+- `bytes` (int64): about what the piece's stored cells take in memory, all columns together;
+- `locator` (binary, may be null): whatever helps the format to read the piece. Only the format looks inside;
+- for a field `f` with statistics: `min:f` and `max:f` (bounds, of the stored type, that leave out nulls and
+  NaN), `nulls:f` and `nans:f` (int64). Null means unknown, and so does a missing column.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from unischema_io.schema import Unischema
+from unischema_io.storage.files import DataFile
+from unischema_io.storage.store import Store
+
+
+@dataclass(frozen=True)
+class Piece:
+    file: DataFile
+    index: int  # Within the file.
+    rows: int
+    locator: bytes | None
+
+
+@dataclass(frozen=True)
+class FileListing:
+    """What a file without a manifest says of itself: an entry in each list for each piece."""
+
+    schema: pa.Schema
+    rows: list[int]
+    bytes: list[int]
+    locators: list[bytes | None]
+
+
+class FormatReader(ABC):
+    """Reads the files of one dataset. Any method may be called from several threads at once."""
+
+    def __init__(self, store: Store, options: Mapping[str, Any]) -> None:
+        self.store = store
+
+    @abstractmethod
+    def list_pieces(self, file: DataFile) -> FileListing:
+        """Describe a file that no manifest describes."""
+
+    def statistics(self, file: DataFile, column: str) -> Mapping[str, Sequence[Any]]:
+        """For such a file, lists under `min`, `max`, `nulls` and `nans`, as far as they can be trusted."""
+        return {}
+
+    @abstractmethod
+    def read(self, piece: Piece, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        """Yield these columns of the piece, in this order, holding about `batch_rows` rows at a time."""
+
+
+class FormatWriter(ABC):
+    """Writes one file. The caller opens and closes `sink`, and cuts the pieces."""
+
+    extension: ClassVar[str]
+
+    @abstractmethod
+    def __init__(self, sink: pa.NativeFile, schema: Unischema, compression: str | None) -> None:
+        """`schema` has the fields that the file holds. `compression` may be "auto"."""
+
+    @abstractmethod
+    def write_piece(self, table: pa.Table) -> None:
+        """Write encoded rows as one piece."""
+
+    @abstractmethod
+    def finish(self) -> list[bytes | None]:
+        """Complete the file, and return each piece's locator."""

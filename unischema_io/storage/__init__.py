@@ -1,0 +1,1 @@
+"""File systems, listing, the manifest and its commit."""

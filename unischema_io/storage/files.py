@@ -1,0 +1,13 @@
+"""A data file, as a manifest or a listing gives it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class DataFile:
+    path: str  # In full, as the store takes it.
+    size: int
+    version: str = ""  # Changes when the file is rewritten. Our own files never are.
+    partition: Mapping[str, str | None] = field(default_factory=dict, compare=False)  # Unescaped folder text.
+    columns: tuple[str, ...] = field(default=(), compare=False)  # Stored in the file, in order, once known.

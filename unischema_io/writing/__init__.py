@@ -1,0 +1,1 @@
+"""Checking, encoding and writing: the part that every engine runs."""
