@@ -42,3 +42,25 @@ class Codec(ABC):
     def logical_column(self, field: UnischemaField, column: pa.Array) -> pa.Array:
         """The column as predicates compare it. It differs where a type is stored as another."""
         return column
+
+    def settings(self) -> dict[str, Any] | None:
+        """What `from_settings` needs to make this codec again, as JSON values. None if JSON cannot say."""
+        return {}
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> Codec:
+        """The codec that a stored schema describes."""
+        return cls(**settings)
+
+    def encode(self, unischema_field: UnischemaField, value: Any) -> Any:
+        """One value as it is stored."""
+        return self.encode_column(unischema_field, [value])[0].as_py()
+
+    def decode(self, unischema_field: UnischemaField, value: Any) -> Any:
+        """One stored value, decoded."""
+        stored = bytes(value) if isinstance(value, bytearray) else value
+        return self.decode_column(unischema_field, pa.array([stored], self.storage_type(unischema_field)))[0]
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in (self.settings() or {}).items())
+        return f"{type(self).__name__}({settings})"

@@ -1,0 +1,181 @@
+"""Small operations on columns, whether they are Python lists, NumPy arrays or Arrow arrays."""
+
+import reprlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from unischema_io.arrays import is_true, single_array, view, wrap
+from unischema_io.errors import CellError
+
+# By name, so that pandas need not be imported.
+_NULL_TYPE_NAMES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})
+_TIME_SCALARS = (np.datetime64, np.timedelta64)
+CONVERSION_ERRORS = (pa.ArrowException, ValueError, TypeError, ArithmeticError)
+
+
+def as_column(values: Any) -> Any:
+    """A list, a NumPy array or a plain Arrow array, from whatever holds a column."""
+    if hasattr(values, "iloc") and not isinstance(values.dtype, np.dtype):
+        values = pa.array(values)  # NumPy would turn pandas' nullable integers into floats.
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        column = single_array(values)
+        if pa.types.is_dictionary(column.type):
+            return as_column(column.dictionary_decode())
+        if pa.types.is_string_view(column.type) or pa.types.is_binary_view(column.type):
+            return column.cast(pa.large_string() if column.type == pa.string_view() else pa.large_binary())
+        return column
+    if hasattr(values, "tocsr"):
+        return values.tocsr()
+    if not hasattr(values, "__array__"):
+        return values if isinstance(values, list) else list(values)
+    array = np.asarray(values) if isinstance(values, np.matrix) else np.asanyarray(values)
+    return array.tolist() if array.ndim == 1 and array.dtype.kind in "OT" else array
+
+
+def is_null(value: Any) -> bool:
+    """Whether a Python value stands for a null. NaN does not."""
+    return type(value).__name__ in _NULL_TYPE_NAMES or (type(value) in _TIME_SCALARS and np.isnat(value))
+
+
+def find_nulls(column: Any) -> np.ndarray | None:
+    """Which cells are null, or None if none is."""
+    if isinstance(column, pa.Array):
+        if not column.null_count:
+            return None
+        if column.null_count == len(column):
+            return np.ones(len(column), bool)
+        valid = pa.Array.from_buffers(pa.bool_(), len(column), [None, column.buffers()[0]], 0, column.offset)
+        return ~is_true(valid)
+    if isinstance(column, list):
+        kinds = set(map(type, column))
+        if not any(kind.__name__ in _NULL_TYPE_NAMES or kind in _TIME_SCALARS for kind in kinds):
+            return None
+        nulls = np.fromiter(map(is_null, column), bool, len(column))
+    elif not isinstance(column, np.ndarray) or not column.size:
+        return None
+    elif column.ndim == 1 and column.dtype.kind in "Mm":
+        nulls = np.isnat(np.asarray(column)) | np.ma.getmaskarray(column)
+    elif type(column) is not np.ndarray and np.ma.is_masked(column):
+        nulls = np.ma.getmaskarray(column).reshape(len(column), -1).all(axis=1)
+    else:
+        return None
+    return nulls if nulls.any() else None
+
+
+def select(column: Any, keep: np.ndarray) -> Any:
+    """The cells where `keep` is true."""
+    if isinstance(column, pa.Array):
+        return column.filter(wrap(keep))
+    return list(compress(column, keep.tolist())) if isinstance(column, list) else column[keep]
+
+
+def with_nulls(present: pa.Array, nulls: np.ndarray) -> pa.Array:
+    """The column that has a null wherever `nulls` says, and the cells of `present` elsewhere."""
+    buffers = [wrap(~nulls).buffers()[1], pa.py_buffer(np.cumsum(~nulls, dtype=np.int64) - 1)]
+    return present.take(pa.Array.from_buffers(pa.int64(), len(nulls), buffers))
+
+
+def null_filler(dtype: np.dtype) -> np.ndarray:
+    """What lies under a mask: NaN, NaT, None or zero."""
+    return np.array({"f": np.nan, "c": np.nan, "M": "NaT", "m": "NaT", "O": None}.get(dtype.kind, 0), dtype)
+
+
+def masked(present: np.ndarray, nulls: np.ndarray) -> np.ndarray:
+    """As `with_nulls`, for a decoded column."""
+    data = np.full((len(nulls), *present.shape[1:]), null_filler(present.dtype))
+    mask = np.ones(data.shape, bool)
+    data[~nulls] = present
+    mask[~nulls] = np.ma.getmask(present)
+    return np.ma.MaskedArray(data, mask)
+
+
+def objects(cells: Iterable[Any], count: int) -> np.ndarray:
+    """A vector of objects, also where they are arrays of one shape."""
+    return np.fromiter(cells, object, count)
+
+
+def offsets_of(lengths: Any) -> np.ndarray:
+    """Where runs of these lengths start, and where the last ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def binary_parts(column: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The bytes of a binary column's cells, end to end, and their offsets. The bytes are not copied."""
+    if pa.types.is_fixed_size_binary(column.type):
+        width = column.type.byte_width
+        return view(column, np.uint8, (width,)).reshape(-1), np.arange(len(column) + 1) * width
+    if not len(column):
+        return np.empty(0, np.uint8), np.zeros(1, np.int64)
+    _, offset_buffer, data = column.buffers()
+    dtype = np.dtype(np.int64 if column.type in (pa.large_binary(), pa.large_string()) else np.int32)
+    offsets = np.frombuffer(offset_buffer, dtype, len(column) + 1, column.offset * dtype.itemsize)
+    return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets.astype(np.int64) - offsets[
+        0
+    ]
+
+
+def binary_column(data: np.ndarray, offsets: np.ndarray) -> pa.Array:
+    """The inverse of `binary_parts`."""
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers).cast(pa.binary())
+
+
+def show(value: Any) -> str:
+    """A value for a message, kept short."""
+    if isinstance(value, pa.Scalar):
+        value = value.value if pa.types.is_temporal(value.type) else value.as_py()
+    if isinstance(value, np.generic) and not isinstance(value, str | bytes):
+        return str(value)
+    return reprlib.Repr().repr(value) if isinstance(value, str | bytes | list | dict) else repr(value)[:80]
+
+
+def refuse(bad: np.ndarray, reason: Callable[[int], str]) -> None:
+    """Raise for the first cell that is `bad`, if there is one."""
+    if bad.any():
+        index = int(bad.argmax())
+        raise CellError(index, reason(index))
+
+
+@contextmanager
+def renumbered(cell_of: Callable[[int], Any]) -> Iterator[None]:
+    """Report a fault in a part of a column under the number of the cell that the part came from."""
+    try:
+        yield
+    except CellError as error:
+        raise CellError(int(cell_of(error.index)), error.reason) from error.__cause__
+
+
+def owner(offsets: np.ndarray) -> Callable[[int], Any]:
+    """From the number of an item to that of the run which holds it."""
+    return lambda item: np.searchsorted(offsets, item, "right") - 1
+
+
+def each_cell(convert: Callable[[Any], Any], cells: Iterable[Any]) -> list[Any]:
+    """Convert cell by cell. Whatever goes wrong is reported with the cell's number."""
+    done: list[Any] = []
+    try:
+        for cell in cells:
+            done.append(convert(cell))
+    except CellError as error:
+        raise CellError(len(done), error.reason) from error.__cause__
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise CellError(len(done), f"{type(error).__name__}: {error}") from error
+    return done
+
+
+def whole_column(convert: Callable[[Any], Any], column: Any) -> Any:
+    """Convert all cells in one call to a library. If that fails, find the cell at fault."""
+    try:
+        return convert(column)
+    except CONVERSION_ERRORS:
+        each_cell(convert, (column[index : index + 1] for index in range(len(column))))
+        raise
