@@ -15,6 +15,7 @@ file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_native NOMINSIZE ${SOURCES})
 target_include_directories(_native PRIVATE . ${DEFLATE_INCLUDE_DIR})
 target_link_libraries(_native PRIVATE JPEG::JPEG PNG::PNG ${DEFLATE_LIBRARY})
-target_compile_options(_native PRIVATE -Wall -Wextra)
+# Fused multiply-add would round differently from one machine to the next.
+target_compile_options(_native PRIVATE -Wall -Wextra -ffp-contract=off)
 
 install(TARGETS _native LIBRARY DESTINATION unischema_io)

@@ -2,13 +2,17 @@
 
 namespace unischema {
 void bind_checksum(nanobind::module_& module);
+void bind_colour(nanobind::module_& module);
 void bind_gather(nanobind::module_& module);
+void bind_images(nanobind::module_& module);
 void bind_order(nanobind::module_& module);
 }  // namespace unischema
 
 NB_MODULE(_native, module) {
   module.doc() = "The hot loops of unischema-io. Each call takes whole columns and releases the GIL.";
   unischema::bind_checksum(module);
+  unischema::bind_colour(module);
   unischema::bind_gather(module);
+  unischema::bind_images(module);
   unischema::bind_order(module);
 }

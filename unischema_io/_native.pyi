@@ -16,3 +16,22 @@ def gather(
     rows: np.ndarray,
     allocator: Callable[[int], Any],
 ) -> list[list[Any]]: ...
+
+MAX_IMAGE_PIXELS: int
+
+def read_image_shapes(
+    data: np.ndarray, ranges: np.ndarray, field: Sequence[int], sample_bytes: int, shapes: np.ndarray
+) -> tuple[int, str] | None: ...
+def render_images(
+    data: np.ndarray,
+    ranges: np.ndarray,
+    shapes: np.ndarray,
+    is_encoded: bool,
+    sample_bytes: int,
+    stages: np.ndarray,
+    out: np.ndarray,
+    out_starts: np.ndarray,
+    means: np.ndarray | None,
+) -> tuple[int, str] | None: ...
+def apply_colour(pixels: np.ndarray, matrices: np.ndarray, channels_first: bool, out: np.ndarray) -> None: ...
+def set_image_fast_paths(vector_code: bool, own_decoders: bool) -> None: ...

@@ -1,0 +1,153 @@
+// Runs one stage, decoding no more of the image than the stage needs.
+#include "images/stage.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+namespace unischema::images {
+namespace {
+
+constexpr int64_t kFilled = -1;
+
+Pixels fetch(const Source& source, Span rows, Span columns, int shrink = 1) {
+  const Shape shape = source.shape;
+  if (!source.is_encoded) return {source.bytes.data, shape.width * shape.channels, shape.channels};
+  if (is_jpeg(source.bytes)) return decode_jpeg(source.bytes, shape, rows, columns, shrink, nullptr);
+  return decode_png(source.bytes, shape, 1, nullptr);
+}
+
+int64_t padded_index(int64_t at, int64_t size, Padding padding) {
+  if (at >= 0 && at < size) return at;
+  if (padding == Padding::kConstant) return kFilled;
+  if (padding == Padding::kEdge || size == 1) return std::clamp<int64_t>(at, 0, size - 1);
+  const int64_t repeats_edge = padding == Padding::kSymmetric, period = 2 * (size - 1 + repeats_edge);
+  at = (at % period + period) % period;
+  return at < size ? at : period - repeats_edge - at;
+}
+
+// For each pixel of a window that is not resized, along one axis, the source pixel that it copies.
+struct Picks {
+  Picks(const Axis& axis, Padding padding) : indices(axis.window_size) {
+    for (int64_t i = 0; i < axis.window_size; ++i) {
+      int64_t at = padded_index(axis.window_start + i, axis.box_size, padding);
+      if (at != kFilled) {
+        at = axis.box_start + (axis.mirror_box ? axis.box_size - 1 - at : at);
+        source = {std::min(source.start, at), std::max(source.stop, at + 1)};
+      }
+      indices[axis.mirror_window ? axis.window_size - 1 - i : i] = at;
+    }
+    if (source.stop == 0) source = {0, 1};
+  }
+
+  std::vector<int64_t> indices;
+  Span source{INT64_MAX, 0};
+};
+
+template <int Channels>
+void copy_window(const Source& source, const Stage& stage, uint8_t* out) {
+  const Picks rows(stage.y, stage.padding), columns(stage.x, stage.padding);
+  const Pixels pixels = fetch(source, rows.source, columns.source);
+  const bool is_contiguous = !stage.x.overhangs() && stage.x.mirror_box == stage.x.mirror_window;
+  uint8_t fill[Channels];
+  for (int c = 0; c < Channels; ++c) fill[c] = stage.fill >> 8 * c;
+  for (const int64_t y : rows.indices) {
+    if (y != kFilled && is_contiguous) {
+      out = std::copy_n(pixels.at(y, columns.source.start), stage.x.window_size * Channels, out);
+      continue;
+    }
+    const uint8_t* row = y == kFilled ? nullptr : pixels.at(y, pixels.left);
+    for (const int64_t x : columns.indices) {
+      std::memcpy(out, row && x != kFilled ? row + (x - pixels.left) * Channels : fill, Channels);
+      out += Channels;
+    }
+  }
+}
+
+void copy_window(const Source& source, const Stage& stage, uint8_t* out) {
+  constexpr void (*kByChannels[])(const Source&, const Stage&, uint8_t*) = {copy_window<1>, copy_window<2>,
+                                                                            copy_window<3>, copy_window<4>};
+  kByChannels[source.shape.channels - 1](source, stage, out);
+}
+
+// The mean difference between neighbouring samples, over a few dozen rows.
+double roughness(Pixels pixels, Span rows, Span columns) {
+  const int64_t size = (columns.size() - 1) * pixels.channels;
+  int64_t total = 0, count = 1;
+  for (int64_t y = rows.start; y + 1 < rows.stop; y += rows.size() / 32 | 1, count += 2 * size) {
+    const uint8_t *row = pixels.at(y, columns.start), *right = row + pixels.channels,
+                  *below = row + pixels.stride;
+    int sum = 0;
+    for (int64_t x = 0; x < size; ++x) sum += std::abs(row[x] - right[x]) + std::abs(row[x] - below[x]);
+    total += sum;
+  }
+  return double(total) / count;
+}
+
+// A JPEG decodes faster at a half, a quarter or an eighth of its size. The error that this adds grows with
+// the image's roughness, and falls with the square of the reduction that is left to the filter.
+constexpr double kLeastReductionLeft = 1.5, kRoughnessAllowed = 1.6;
+
+void resize_window(const Source& source, const Stage& stage, uint8_t* out) {
+  const double reduction =
+      std::min(double(stage.y.box_size) / stage.y.resized, double(stage.x.box_size) / stage.x.resized);
+  const bool overshoots = stage.filter == Filter::kBicubic || stage.filter == Filter::kLanczos;
+  const bool may_shrink =
+      source.is_encoded && is_jpeg(source.bytes) && (stage.filter == Filter::kBilinear || overshoots);
+  // Sharper filters keep more of the detail that shrinking loses.
+  const double sharpness = overshoots ? 2 : 1;
+  const auto shrink_for = [&](double rough, int shrink) {
+    const auto fits = [&](double left) {
+      return left >= kLeastReductionLeft && rough * sharpness <= kRoughnessAllowed * left * left;
+    };
+    while (shrink > 1 && !fits(reduction / shrink)) shrink /= 2;
+    return shrink;
+  };
+
+  thread_local Taps rows, columns;
+  for (int shrink = may_shrink ? shrink_for(0, 8) : 1;;) {
+    rows.build(stage.y, stage.filter, shrink);
+    columns.build(stage.x, stage.filter, shrink);
+    const Pixels pixels = fetch(source, rows.source, columns.source, shrink);
+    const int allowed = shrink > 1 ? shrink_for(roughness(pixels, rows.source, columns.source), shrink) : 1;
+    // Overshoot is clipped between the passes, so there their order shows, and must be Pillow's.
+    if (allowed == shrink) return resample(pixels, rows, columns, !overshoots, out);
+    shrink = allowed;
+  }
+}
+
+}  // namespace
+
+void decode_whole(const Source& source, int sample_bytes, uint8_t* out) {
+  const Shape shape = source.shape;
+  if (!source.is_encoded) {
+    std::copy_n(source.bytes.data, shape.height * shape.width * shape.channels * sample_bytes, out);
+  } else if (is_jpeg(source.bytes)) {
+    decode_jpeg(source.bytes, shape, {0, shape.height}, {0, shape.width}, 1, out);
+  } else {
+    decode_png(source.bytes, shape, sample_bytes, out);
+  }
+}
+
+void render(const Source& source, const Stage& stage, uint8_t* out) {
+  if (stage.y.box_size == stage.y.resized && stage.x.box_size == stage.x.resized) {
+    return copy_window(source, stage, out);
+  }
+  if (!stage.y.overhangs() && !stage.x.overhangs()) return resize_window(source, stage, out);
+
+  Stage resizing = stage, padding = stage;
+  for (Axis* axis : {&resizing.y, &resizing.x}) {
+    axis->window_start = axis->mirror_window = 0, axis->window_size = axis->resized;
+  }
+  for (Axis* axis : {&padding.y, &padding.x})
+    axis->box_start = axis->mirror_box = 0, axis->box_size = axis->resized;
+  const Shape shape{stage.y.resized, stage.x.resized, source.shape.channels};
+  if (shape.height > kMaxPixels / shape.width) throw BadImage("resizing makes the image too large");
+  thread_local Scratch scratch;
+  const size_t size = shape.height * shape.width * shape.channels;
+  uint8_t* resized = scratch.reserve(size);
+  resize_window(source, resizing, resized);
+  copy_window({{resized, size}, shape, false}, padding, out);
+}
+
+}  // namespace unischema::images

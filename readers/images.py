@@ -1,0 +1,256 @@
+"""Decodes and augments a column of images, reading only the pixels that the steps keep."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from unischema_io import _native
+from unischema_io.arrays import allocate
+from unischema_io.codecs import codec_for
+from unischema_io.codecs.base import Share, work_alone
+from unischema_io.codecs.columns import (
+    binary_parts,
+    find_nulls,
+    objects,
+    offsets_of,
+    refuse,
+    renumbered,
+    select,
+    with_nulls,
+)
+from unischema_io.codecs.image import CompressedImageCodec
+from unischema_io.codecs.image_cells import ImageCells, around_nulls, new_batch, ranges_of, with_channels
+from unischema_io.fields import UnischemaField
+from unischema_io.readers.colour import ColourStep, Output, fold_colour
+from unischema_io.readers.geometry import GeometryStep, RandomCrop
+from unischema_io.readers.stages import StagePlan
+from unischema_io.readers.steps import Draws, Step
+
+# A cell that `ImageHead` makes is the height, width and channels as int32, and then the pixels.
+_SHAPE_BYTES = 12
+# Raise this when the same steps give other pixels, or the cells change, so that caches start afresh.
+_PIXELS_VERSION = 1
+
+
+class ImagePipeline:
+    """The steps of one field, checked against it. Thread-safe and picklable.
+
+    `field` describes what `run` gives. `dtype` and `channels_first` say the same to whoever finishes
+    `run_deferred`. In both, `keys[i]` is the only source of row i's random draws.
+    """
+
+    def __init__(self, field: UnischemaField, steps: Step | Iterable[Step]) -> None:
+        self.steps = _checked_steps(field, steps)
+        self._source = field
+        self._reads_head = False
+        size = field.shape[:2]
+        for step in self.steps:
+            if isinstance(step, GeometryStep):
+                size = step.output_size(size)
+        self._pixel_shape = (*size, *field.shape[2:])
+        self._has_colour = any(isinstance(step, ColourStep) for step in self.steps)
+        output = self.steps[-1] if self.steps and isinstance(self.steps[-1], Output) else Output()
+        self.dtype = np.dtype(output.dtype or (np.float32 if self._has_colour else field.dtype))
+        self.channels_first = bool(output.channels_first)
+        self.field = field._replace(
+            numpy_dtype=self.dtype, shape=self._laid_out(self._pixel_shape), codec=None
+        )
+
+    def run(self, column: pa.Array, keys: np.ndarray, share: Share = work_alone) -> np.ndarray:
+        """The column as a batch holds it. Raises `CellError` for a bad image."""
+        return around_nulls(
+            column, lambda present, rows: self.finish(*self._render(present, keys[rows], share), share)
+        )
+
+    def run_deferred(
+        self, column: pa.Array, keys: np.ndarray, share: Share = work_alone
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """As `run`, but leaves colour, dtype and layout to the caller, such as a GPU.
+
+        Gives uint8 pixels with the channels last and, if there are colour steps, float32 matrices of shape
+        (rows, channels, channels + 1). A pixel becomes `matrix[:, :-1] @ pixel + matrix[:, -1]`.
+        """
+        channels = with_channels(self._pixel_shape)[2]
+        matrices = np.zeros((len(column), channels, channels + 1), np.float32) if self._has_colour else None
+
+        def render(present: pa.Array, rows: Any) -> np.ndarray:
+            pixels, found = self._render(present, keys[rows], share)
+            if matrices is not None:
+                matrices[rows] = found
+            return pixels
+
+        return around_nulls(column, render), matrices
+
+    def finish(
+        self, pixels: np.ndarray, matrices: np.ndarray | None, share: Share = work_alone
+    ) -> np.ndarray:
+        """Do on the CPU what `run_deferred` left, for images that are not null."""
+        if matrices is None and self.dtype == self._source.dtype and not self.channels_first:
+            return pixels
+        colours = (
+            fold_colour([], len(pixels), with_channels(self._pixel_shape)[2])
+            if matrices is None
+            else matrices
+        )
+        if pixels.dtype == object:
+            out = objects(
+                [allocate(self._laid_out(image.shape), self.dtype) for image in pixels], len(pixels)
+            )
+        else:
+            out = allocate((len(pixels), *self._laid_out(pixels.shape[1:])), self.dtype)
+
+        def convert(images: np.ndarray, colour: np.ndarray, target: np.ndarray) -> None:
+            shape = len(images), *with_channels(images.shape[1:])
+            _native.apply_colour(images.reshape(shape), colour, self.channels_first, target)
+
+        def work(start: int, stop: int) -> None:
+            if pixels.dtype != object:
+                return convert(pixels[start:stop], colours[start:stop], out[start:stop])
+            for row in range(start, stop):
+                convert(pixels[row][None], colours[row][None], out[row])
+            return None
+
+        if len(pixels):
+            share(work, len(pixels))
+        return out
+
+    def split(self) -> tuple[ImageHead, ImagePipeline]:
+        """The leading steps whose pixels never change, for a cache, and a pipeline that continues from them.
+
+        Together they give this pipeline's pixels. Only where a JPEG is reduced threefold or more may they
+        differ, by rounding, because its decoder then chooses a scale from the part that it is asked for.
+        """
+        fixed = [isinstance(step, GeometryStep) and not step.is_random for step in self.steps]
+        count = [*fixed, False].index(False)
+        head = ImagePipeline(self._source, self.steps[:count])
+        tail = ImagePipeline(head.field, self.steps[count:])
+        tail._reads_head = True
+        return ImageHead(head), tail
+
+    def _laid_out(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (with_channels(shape)[2], *shape[:2]) if self.channels_first else shape
+
+    def _cells(self, column: pa.Array, share: Share) -> ImageCells:
+        codec = codec_for(self._source)
+        if self._reads_head:
+            cells = _head_cells(self._source, column)
+        elif isinstance(codec, CompressedImageCodec):
+            return ImageCells.of_files(self._source, column)
+        else:
+            cells = ImageCells.of_arrays(self._source, codec.decode_column(self._source, column, share))
+        refuse((cells.shapes < 1).any(axis=1), lambda _: "the image is empty")
+        return cells
+
+    def _render(
+        self, column: pa.Array, keys: np.ndarray, share: Share, make_room: Callable[..., Any] = new_batch
+    ) -> tuple[Any, np.ndarray | None]:
+        cells = self._cells(column, share)
+        plan, colour = self._plan(cells.shapes[:, :2], np.asarray(keys, np.uint64))
+        stages = plan.finish()
+        needs_means = stages is not None and any(step.needs_mean for step, _, _ in colour)
+        means = np.empty((*stages.shape[:2], 4)) if stages is not None and needs_means else None
+        shapes = np.column_stack([plan.sizes, cells.shapes[:, 2]])
+        pixels, memory, starts = make_room(self._pixel_shape, shapes, cells.dtype)
+        cells.render_into(memory, starts, share, stages, means)
+        if not colour:
+            return pixels, None
+        channels = with_channels(self._pixel_shape)[2]
+        measured = [
+            (step, draws, None if means is None else means[:, at, :channels]) for step, draws, at in colour
+        ]
+        return pixels, fold_colour(measured, len(column), channels)
+
+    def _plan(
+        self, sizes: np.ndarray, keys: np.ndarray
+    ) -> tuple[StagePlan, list[tuple[ColourStep, Draws, int]]]:
+        """The geometry, and each colour step with its draws and the stage whose mean colour it needs."""
+        plan = StagePlan(sizes)
+        colour: list[tuple[ColourStep, Draws, int]] = []
+        random_steps = 0  # Fixed steps are not counted, so that a tail draws what the whole would.
+        for step in self.steps:
+            draws = Draws(keys, random_steps)
+            random_steps += step.is_random
+            if isinstance(step, GeometryStep):
+                step.plan(plan, draws)
+            elif isinstance(step, ColourStep):
+                if not colour:
+                    plan.padded[:] = False
+                colour.append((step, draws, plan.measure() if step.needs_mean else 0))
+        if colour:
+            refuse(plan.padded, lambda _: "a crop pads this image after a colour step. Put the crop first")
+        return plan, colour
+
+
+class ImageHead:
+    """The fixed start of a pipeline. `key` is the same in every process for steps that give the same cells."""
+
+    def __init__(self, pipeline: ImagePipeline) -> None:
+        self._pipeline = pipeline
+        source = pipeline._source
+        self.key = (
+            f"pixels {_PIXELS_VERSION} {source.dtype} {source.shape} {codec_for(source)} {pipeline.steps}"
+        )
+
+    def run(self, column: pa.Array, share: Share = work_alone) -> pa.Array:
+        """A `large_binary` column of raw pixels, which the tail reads in place. Raises `CellError`."""
+        nulls = find_nulls(column)
+        if nulls is None:
+            return self._pipeline._render(column, np.zeros(len(column), np.uint64), share, _new_head_cells)[0]
+        if nulls.all():
+            return pa.nulls(len(column), pa.large_binary())
+        with renumbered(np.flatnonzero(~nulls).__getitem__):
+            return with_nulls(self.run(select(column, ~nulls), share), nulls)
+
+
+def _new_head_cells(_: Any, shapes: np.ndarray, dtype: np.dtype) -> tuple[pa.Array, np.ndarray, np.ndarray]:
+    offsets = offsets_of(_SHAPE_BYTES + shapes.prod(axis=1) * dtype.itemsize)
+    memory = allocate([int(offsets[-1])], np.uint8)
+    memory[offsets[:-1, None] + np.arange(_SHAPE_BYTES)] = shapes.astype("<i4").view(np.uint8)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(memory)]
+    return pa.Array.from_buffers(pa.large_binary(), len(shapes), buffers), memory, offsets[:-1] + _SHAPE_BYTES
+
+
+def _head_cells(field: UnischemaField, column: pa.Array) -> ImageCells:
+    data, offsets = binary_parts(column)
+    ranges = ranges_of(offsets) + np.array([_SHAPE_BYTES, 0])
+    refuse(ranges[:, 0] > ranges[:, 1], lambda _: "the cached pixels are cut off")
+    shapes = data[offsets[:-1, None] + np.arange(_SHAPE_BYTES)].view("<i4").astype(np.int64)
+    declared = np.array([size or 0 for size in with_channels(field.shape)])
+    misfits = ((declared > 0) & (shapes != declared)).any(axis=1)
+    misfits |= shapes.prod(axis=1, dtype=float) * field.dtype.itemsize != ranges[:, 1] - ranges[:, 0]
+    refuse(misfits, lambda _: "the cached pixels do not fit their shape")
+    return ImageCells(data, ranges, shapes, False, field.dtype)
+
+
+def _checked_steps(field: UnischemaField, given: Step | Iterable[Step]) -> tuple[Step, ...]:
+    steps = tuple(given) if isinstance(given, Iterable) else (given,)
+    where = f"augment[{field.name!r}]"
+    for step in steps:
+        if not isinstance(step, GeometryStep | ColourStep | Output):
+            raise TypeError(
+                f"{where}: {step!r} is not a step of unischema_io.augment. "
+                "Use transform_spec for a function of your own"
+            )
+    channels = with_channels(field.shape)[2] if len(field.shape) in (2, 3) else 0
+    is_image = channels in (1, 2, 3, 4) and field.dtype == np.uint8
+    if not is_image and (steps or channels == 0):
+        raise ValueError(
+            f"{where}: the field is {field.dtype_name} of shape {field.shape}, but steps take uint8 images "
+            "of shape (height, width), or (height, width, channels) with a stated 1 to 4 channels"
+        )
+    after_colour = False
+    for place, step in enumerate(steps, 1):
+        if isinstance(step, Output) and place < len(steps):
+            raise ValueError(f"{where}: Output must be the last step")
+        if isinstance(step, RandomCrop) and after_colour and np.any(step.padding):
+            raise ValueError(f"{where}: a RandomCrop with padding must come before the colour steps")
+        if (isinstance(step, ColourStep) and not step.takes(channels)) or (
+            isinstance(step, RandomCrop) and np.size(step.fill) not in (1, channels)
+        ):
+            raise ValueError(f"{where}: {step!r} does not fit an image with {channels} channel(s)")
+        after_colour |= isinstance(step, ColourStep)
+    return steps
