@@ -1,0 +1,148 @@
+"""A dataset's folder: where its metadata lies, which jobs it knows, and how a version is published."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from unischema_io.errors import DecodeError
+from unischema_io.storage.commits import Commit, Description, Entry
+from unischema_io.storage.files import DataFile
+from unischema_io.storage.paths import METADATA, join, name_of
+from unischema_io.storage.pieces import concat_pieces, serialize_pieces
+from unischema_io.storage.store import Store, WritableStore
+
+_VERSION_NAME = re.compile(r"([0-9]{10})\.json")
+_DATA_NAME = re.compile(r"part-[0-9]+-[0-9]+-([0-9a-f]{16})-[0-9a-f]{8}(?:\.[a-z]+)+")
+_NOTE_NAME = re.compile(
+    r"README|LICEN[CS]E|NOTICE|.*\.(?:md|rst|txt|html|pdf|json|ya?ml|toml|log|idx|py|ipynb|sh)"
+)
+_LARGEST_FOLDED_COMMIT = 50_000  # Pieces.
+
+
+def new_job_id() -> str:
+    return os.urandom(8).hex()
+
+
+def data_file_name(job: str, attempt: str, partition: int, number: int, extension: str) -> str:
+    return f"part-{partition:05}-{number:05}-{job}-{attempt}.{extension.lstrip('.')}"
+
+
+def job_of(path: str) -> str | None:
+    """The job whose id a file's name carries."""
+    match = _DATA_NAME.fullmatch(name_of(path))
+    return match[1] if match else None
+
+
+def is_note(path: str, entries: Sequence[Entry] = ()) -> bool:
+    """Whether a file is something like a README, which cannot be rows of a dataset with these entries."""
+    like_the_data = bool(entries) and os.path.splitext(path)[1] == os.path.splitext(entries[0].path)[1] != ""
+    return not like_the_data and _NOTE_NAME.fullmatch(name_of(path)) is not None
+
+
+@dataclass(frozen=True)
+class DatasetFolder:
+    store: WritableStore
+    root: str
+
+    @property
+    def url(self) -> str:
+        return self.store.url(self.root)
+
+    def metadata(self, *names: str) -> str:
+        return join(self.root, METADATA, *names)
+
+    def names(self, subfolder: str) -> set[str]:
+        return {name for name in self.store.names(self.metadata(subfolder)) if not name.startswith(".")}
+
+    def register(self, job: str) -> None:
+        """From now on files that carry the id are known as ours, and the job may commit."""
+        for kind in ("running", "jobs"):
+            self.store.create(self.metadata(kind, job), job.encode())
+
+    def is_running(self, job: str) -> bool:
+        return self.store.stat(self.metadata("running", job)) is not None
+
+    def end(self, jobs: Iterable[str]) -> None:
+        """Bar these jobs from committing, once any further version has been published."""
+        self.store.delete([self.metadata("running", job) for job in jobs])
+
+    def split_by_owner(self, files: Sequence[DataFile]) -> tuple[list[DataFile], list[DataFile]]:
+        """The files that jobs of this dataset wrote, and the others."""
+        jobs = self.names("jobs") if any(job_of(file.path) for file in files) else set()
+        ours = [file for file in files if job_of(file.path) in jobs]
+        return ours, [file for file in files if job_of(file.path) not in jobs]
+
+    def latest_version(self) -> int:
+        """0 before the first commit."""
+        matches = map(_VERSION_NAME.fullmatch, self.store.names(self.metadata()))
+        return max((int(match[1]) for match in matches if match), default=0)
+
+    def latest(self) -> Commit | None:
+        version = self.latest_version()
+        return self.read_commit(version) if version else None
+
+    def read_commit(self, version: int) -> Commit:
+        path = self._version_path(version)
+        return Commit.from_bytes(self.store.read_bytes(path), version, self.store.url(path))
+
+    def read_pieces(
+        self, commit: Commit, columns: Sequence[str] | None = None, store: Store | None = None
+    ) -> pa.Table:
+        """The pieces of the commit's own entries."""
+        table, count = commit.piece_file, sum(entry.pieces for entry in commit.entries)
+        if table is None:
+            return pa.table({})
+        path = self.metadata("pieces", table.name)
+        found = table.read(
+            store or self.store, path, list(table.columns if columns is None else columns), count
+        )
+        if any(
+            found[name].type != pa.int64() or found[name].null_count
+            for name in {"rows", "bytes"} & set(found)
+        ):
+            raise DecodeError(f"{self.store.url(path)} is damaged: it lacks the sizes of its pieces")
+        return pa.table(found)
+
+    def publish(
+        self,
+        job: str,
+        after: Commit | None,
+        description: Description | None,
+        entries: Sequence[Entry] = (),
+        pieces: pa.Table | None = None,
+        *,
+        replace: bool = False,
+    ) -> Commit | None:
+        """Create the version that follows `after`, adding to its files or replacing them. None if another job did."""
+        version = after.version + 1 if after else 1
+        extends = [*after.extends, after.version] if after and after.description and not replace else []
+        tables = [] if pieces is None else [pieces]
+        # Folding in earlier commits as a binary counter carries keeps the chain logarithmic.
+        while after and extends and extends[-1] - [0, *extends][-2] <= version - extends[-1]:
+            earlier = after if extends[-1] == after.version else self.read_commit(extends[-1])
+            if sum(entry.pieces for entry in earlier.entries) > _LARGEST_FOLDED_COMMIT:
+                break
+            try:
+                tables.insert(0, self.read_pieces(earlier))
+            except FileNotFoundError:
+                if self.latest_version() >= version:  # An overwrite has won, and has tidied up.
+                    return None
+                raise
+            entries = [*earlier.entries, *entries]
+            extends.pop()
+        piece_file, table = None, concat_pieces(tables)
+        if table.num_rows:
+            piece_file, content = serialize_pieces(f"{version:010}-{job}.arrows", table)
+            self.store.create(self.metadata("pieces", piece_file.name), content)
+        commit = Commit(version, job, description, extends, entries, piece_file)
+        if self.store.create(self._version_path(version), commit.to_bytes()):
+            return commit
+        if piece_file:
+            self.store.delete([self.metadata("pieces", piece_file.name)])
+        return None
+
+    def _version_path(self, version: int) -> str:
+        return self.metadata(f"{version:010}.json")

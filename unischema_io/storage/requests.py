@@ -1,0 +1,145 @@
+"""Requests to a remote store: many at a time, repeated while it is busy, and failing without secrets."""
+
+import errno
+import os
+import random
+import re
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from typing import Any, TypeVar
+
+from unischema_io.storage.paths import without_secrets
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+IN_FLIGHT = 64
+PATIENCE_SECONDS = 120.0
+
+_THREAD_NAME = "unischema-io-request"
+_BUSY_STATUSES = (408, 429, 500, 502, 503, 504)
+_BUSY_CODES = ("ConditionalRequestConflict", "OperationAborted", "RequestTimeout")
+# By name, because they come from libraries that may not be installed.
+_BROKEN_CONNECTION = {
+    "ClientConnectionError",
+    "ClientPayloadError",
+    "ConnectionError",
+    "HTTPClientError",
+    "IncompleteReadError",
+    "ResponseParserError",
+    "TimeoutError",
+}
+_SECRET_OPTION = re.compile(r"key|secret|token|pass|credential|auth|connection_string|sas", re.IGNORECASE)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(IN_FLIGHT, _THREAD_NAME)
+
+
+def concurrently(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    items = list(items)
+    if len(items) < 2 or threading.current_thread().name.startswith(_THREAD_NAME):
+        return [work(item) for item in items]
+    futures = [_pool(os.getpid()).submit(work, item) for item in items]
+    try:
+        return [future.result() for future in futures]
+    except Exception:
+        wait([future for future in futures if not future.cancel()])
+        raise
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+class Requester:
+    """Sends one store's requests."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self._secrets = sorted(_secrets_in(options), key=len, reverse=True)
+        self._reached = False
+
+    def send(self, url: str, request: Callable[[], T]) -> T:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        attempt = 0
+        while True:
+            try:
+                result = request()
+            except Exception as error:
+                attempt += 1
+                # A store that has never answered is more likely misspelt than down.
+                reconnect = is_disconnected(error) and (self._reached or attempt < 3)
+                if not (is_busy(error) or reconnect) or time.monotonic() > deadline:
+                    failure = self._explain(error, url)
+                    break
+                time.sleep(min(0.05 * 2 ** min(attempt, 10), 5) * random.SystemRandom().uniform(0.5, 1))
+            else:
+                self._reached = True
+                return result
+        raise failure  # Out here, so that the first error does not come along as its context.
+
+    def _explain(self, error: Exception, url: str) -> Exception:
+        """The store's own kind of `OSError`, with the URL."""
+        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        if isinstance(error, FileNotFoundError) and not error.__cause__:
+            reason = os.strerror(errno.ENOENT)
+        kinds = (kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+        kind = next((kind for kind in kinds if issubclass(kind, OSError)), OSError)
+        usual = {
+            FileNotFoundError: errno.ENOENT,
+            PermissionError: errno.EACCES,
+            FileExistsError: errno.EEXIST,
+        }
+        failure = kind(getattr(error, "errno", None) or usual.get(kind, errno.EIO), self._scrub(reason), url)
+        if all(self._scrub(str(cause)) == str(cause) for cause in _causes(error)):
+            failure.__cause__ = error
+        return failure
+
+    def _scrub(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return without_secrets(text)
+
+
+def http_status(error: BaseException) -> int | None:
+    for cause in _causes(error):
+        status = _response(cause).get("ResponseMetadata", {}).get("HTTPStatusCode") or getattr(
+            cause, "status", None
+        )
+        if status:
+            return status
+    return None
+
+
+def is_busy(error: BaseException) -> bool:
+    codes = (_response(cause).get("Error", {}).get("Code") for cause in _causes(error))
+    return http_status(error) in _BUSY_STATUSES or any(code in _BUSY_CODES for code in codes)
+
+
+def is_disconnected(error: BaseException) -> bool:
+    return any(
+        kind.__name__ in _BROKEN_CONNECTION for cause in _causes(error) for kind in type(cause).__mro__
+    )
+
+
+def _response(error: BaseException) -> dict[str, Any]:
+    response = getattr(error, "response", None)
+    return response if isinstance(response, dict) else {}
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def _secrets_in(options: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            yield from _secrets_in(value)
+        elif isinstance(value, str) and len(value) > 3 and _SECRET_OPTION.search(name):
+            yield value
