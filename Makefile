@@ -1,0 +1,66 @@
+# Every target sets up what it needs: system packages, .venv and the native build.
+#
+#   make demo [ENGINE=local|spark|dask]
+#   make test [ARGS="-k shuffle"]
+#   make lint
+#   make bench [WORKLOADS="jpeg table"] [ARGS="--only ours,opencv"]
+
+PYTHON ?= python3
+ENGINE ?= local
+
+BIN := .venv/bin
+DONE := .venv/stamps
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# Without isolation the build folder is reused, so only changed files are compiled.
+INSTALL_PROJECT := $(INSTALL) --no-build-isolation --editable
+# Folders are listed too, so that deleting a file also rebuilds.
+NATIVE := $(shell find native)
+
+NEEDS_local :=
+NEEDS_spark := java $(DONE)/extra-spark
+NEEDS_dask := $(DONE)/extra-dask
+
+ifeq ($(origin NEEDS_$(ENGINE)),undefined)
+$(error ENGINE is "$(ENGINE)"; use local, spark or dask)
+endif
+
+.PHONY: demo test lint bench build java
+.NOTPARALLEL:
+
+demo: build $(DONE)/extra-demo $(NEEDS_$(ENGINE))
+	@$(BIN)/python examples/digits.py --engine $(ENGINE)
+
+test: java build $(DONE)/extra-test
+	$(BIN)/python -m pytest $(ARGS)
+
+# mypy reads the types of the packages that the tests install.
+lint: build $(DONE)/extra-test $(DONE)/extra-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(filter %.cpp %.h,$(NATIVE))
+
+bench: java build $(DONE)/extra-bench
+	@$(BIN)/python -m benchmarks $(WORKLOADS) $(ARGS)
+
+build: $(DONE)/build
+
+java:
+	@scripts/system-packages.sh "$(PYTHON)" java
+
+$(DONE)/venv:
+	@scripts/system-packages.sh "$(PYTHON)"
+	$(PYTHON) -m venv .venv
+	$(INSTALL) cmake nanobind ninja scikit-build-core
+	@mkdir -p $(DONE) && touch $@
+
+$(DONE)/build: $(DONE)/venv pyproject.toml $(NATIVE)
+	@scripts/system-packages.sh "$(PYTHON)"
+	$(INSTALL_PROJECT) .
+	@touch $@
+
+$(DONE)/extra-dask: ALSO := distributed
+$(DONE)/extra-%: $(DONE)/venv pyproject.toml constraints.txt
+	$(INSTALL_PROJECT) ".[$*]" $(ALSO)
+	@touch $@
