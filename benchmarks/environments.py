@@ -1,0 +1,79 @@
+"""Virtual environments for the peers whose pins clash with ours, made when first needed."""
+
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+WORK = CHECKOUT / "build" / "bench"
+
+
+class Unavailable(Exception):
+    """A contender cannot run on this machine."""
+
+
+@dataclass(frozen=True)
+class Environment:
+    name: str
+    packages: Sequence[str] = ()
+    without_dependencies: Sequence[str] = ()
+
+    def python(self, install: bool = True) -> str:
+        """The interpreter, once its packages are there."""
+        if not self.packages:
+            return sys.executable
+        folder = WORK / "environments" / self.name
+        python, stamp = str(folder / "bin" / "python"), folder / "installed.txt"
+        wanted = " ".join([*self.packages, *self.without_dependencies])
+        if not stamp.exists() or stamp.read_text() != wanted:
+            if not install:
+                raise Unavailable(f"the {self.name} environment is not installed")
+            print(f"Installing {self.name} into {folder}", file=sys.stderr)
+            pip = [
+                python,
+                "-m",
+                "pip",
+                "install",
+                "-q",
+                "--retries=1",
+                "-c",
+                str(CHECKOUT / "constraints.txt"),
+            ]
+            self._install_step([sys.executable, "-m", "venv", "--clear", str(folder)])
+            self._install_step([*pip, *self.packages])
+            if self.without_dependencies:
+                self._install_step([*pip, "--no-deps", *self.without_dependencies])
+            stamp.write_text(wanted)
+        return python
+
+    def call(self, function: Callable[..., None], *arguments: str) -> None:
+        """Runs a module's function in this environment."""
+        code = f"import sys; from {function.__module__} import {function.__name__} as run; run(*sys.argv[1:])"
+        if complaint := run_quietly([self.python(), "-c", code, *arguments]):
+            raise RuntimeError(f"{function.__name__} failed:\n{complaint}")
+
+    def _install_step(self, command: list[str]) -> None:
+        if complaint := run_quietly(command):
+            raise Unavailable(f"{self.name} could not be installed: {complaint.splitlines()[-1]}")
+
+
+def run_quietly(command: list[str]) -> str:
+    """What the command printed if it failed, else nothing."""
+    done = subprocess.run(command, cwd=CHECKOUT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    return (done.stdout.strip() or f"exit status {done.returncode}") if done.returncode else ""
+
+
+CURRENT = Environment("current")
+DALI = Environment("dali", ["torch", "numpy", "nvidia-dali-cuda120"])
+LANCE = Environment("lance", ["torch", "numpy", "pylance"])
+PETASTORM = Environment(
+    "petastorm",
+    [
+        *["torch", "pyarrow==14.0.2", "numpy==1.26.4", "pandas==2.1.4", "pyspark==3.5.3"],
+        *["opencv-python-headless==4.10.*", "dill", "diskcache", "pyzmq", "future", "psutil", "fsspec"],
+        *["six", "packaging", "setuptools<80"],
+    ],
+    without_dependencies=["petastorm==0.13.1"],
+)

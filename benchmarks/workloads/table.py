@@ -1,0 +1,108 @@
+"""A click log of 4 M rows and 40 columns, in shuffled batches of 4,096."""
+
+import itertools
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.environments import PETASTORM
+from benchmarks.inputs.clicks import BATCH_SIZE, dataset, parquet_files
+from benchmarks.loops import OURS, our_batches, prefetched, shuffled, split_into_tensors
+from benchmarks.measures import Batch, epoch_of_batches
+from benchmarks.model import CORES, Contender, Source, Target, Workload
+
+ours = partial(our_batches, batch_size=BATCH_SIZE)
+
+
+def permuted_batches(columns: dict[str, np.ndarray]) -> list[Batch]:
+    order = np.random.default_rng(0).permutation(len(columns["label"]))
+    return split_into_tensors({name: column.take(order) for name, column in columns.items()}, BATCH_SIZE)
+
+
+def polars_loop(source: Source) -> Iterator[Batch]:
+    import polars as pl
+
+    warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+
+    def load(file: str) -> list[Batch]:
+        frame = pl.read_parquet(file)
+        frame = frame[np.random.default_rng(0).permutation(len(frame)).astype(np.uint32)]
+        return split_into_tensors({column.name: column.to_numpy() for column in frame}, BATCH_SIZE)
+
+    return itertools.chain.from_iterable(prefetched(load, shuffled(source.files(".parquet"))))
+
+
+def pyarrow_loop(source: Source) -> Iterator[Batch]:
+    import pyarrow.parquet as pq
+
+    def load(file: str) -> list[Batch]:
+        table = pq.ParquetFile(file, pre_buffer=False).read(use_threads=False)
+        return permuted_batches({name: table[name].to_numpy() for name in table.column_names})
+
+    return itertools.chain.from_iterable(prefetched(load, shuffled(source.files(".parquet"))))
+
+
+def petastorm(source: Source, buffer_rows: int = 0) -> Iterator[Batch]:
+    from petastorm import make_batch_reader
+    from petastorm.pytorch import BatchedDataLoader
+
+    reader = make_batch_reader(
+        Path(source.url).as_uri(), workers_count=CORES, shuffle_rows=not buffer_rows, seed=1
+    )
+    with BatchedDataLoader(reader, BATCH_SIZE, shuffling_queue_capacity=buffer_rows) as loader:
+        yield from loader
+
+
+def row_groups(source: Source) -> Iterator[Any]:
+    import pyarrow.parquet as pq
+
+    footers = {file: pq.read_metadata(file) for file in source.files(".parquet")}
+
+    def decode(piece: tuple[str, int]) -> Any:
+        file, group = piece
+        opened = pq.ParquetFile(file, metadata=footers[file], pre_buffer=False)
+        return opened.read_row_group(group, use_threads=False)
+
+    pieces = [(file, group) for file in footers for group in range(footers[file].num_row_groups)]
+    return prefetched(decode, pieces)
+
+
+def bare_decode(source: Source) -> Iterator[Batch]:
+    return ({source.key: group[source.key].to_numpy()} for group in row_groups(source))
+
+
+def petastorm_peer(name: str, buffer_rows: int, note: str) -> Contender:
+    run, prefix = partial(petastorm, buffer_rows=buffer_rows), partial(parquet_files, files=4)
+    return Contender(name, run, prefix, "peer", ["torch", "petastorm"], PETASTORM, f"4 files; {note}")
+
+
+WORKLOAD = Workload(
+    "Table",
+    epoch_of_batches,
+    [
+        Contender("ours", ours, dataset, "ours", OURS, note="a dataset that we wrote"),
+        Contender("ours-same-files", ours, parquet_files, "ours", OURS, note="the peers' files"),
+        Contender(
+            "polars", polars_loop, parquet_files, needs=["torch", "polars"], note="mixes one file at a time"
+        ),
+        Contender("pyarrow", pyarrow_loop, parquet_files, needs=["torch", "pyarrow"], note="the same loop"),
+        petastorm_peer("petastorm", 0, "mixes one file at a time"),
+        petastorm_peer("petastorm-buffer", 500_000, "mixes across files, in its shuffling buffer"),
+        Contender(
+            "limit", bare_decode, dataset, "limit", ["pyarrow"], note="bare pyarrow decode of our files"
+        ),
+        Contender(
+            "limit-same-files", bare_decode, parquet_files, "limit", ["pyarrow"], note="of the peers' files"
+        ),
+    ],
+    [
+        Target("ours", ["polars", "pyarrow"], 2),
+        Target("ours-same-files", ["polars", "pyarrow"], 1.5, limit="limit-same-files"),
+        Target("ours", ["petastorm"], 20),
+        Target("ours", ["petastorm-buffer"], 20),
+    ],
+)
