@@ -13,6 +13,7 @@ import pyarrow as pa
 from unischema_io.codecs import Codec, codec_for
 from unischema_io.codecs.foreign import field_of_stored
 from unischema_io.codecs.registry import describe_codec, restore_codec
+from unischema_io.codecs.reinterpret import reinterpret
 from unischema_io.codecs.types import spark_type_of
 from unischema_io.errors import SchemaError
 from unischema_io.fields import UnischemaField
@@ -93,7 +94,9 @@ class Unischema:
         chosen: dict[str, UnischemaField] = {}
         for wanted in [fields] if isinstance(fields, str | UnischemaField) else fields:
             if isinstance(wanted, UnischemaField):
-                chosen[wanted.name] = self._adopt(wanted)
+                if wanted.name not in self.fields:
+                    raise self._no_such_field(wanted.name)
+                chosen[wanted.name] = reinterpret(self.fields[wanted.name], wanted)
                 continue
             if not isinstance(wanted, str | re.Pattern):
                 raise SchemaError(
@@ -101,30 +104,10 @@ class Unischema:
                 )
             matches = _matches(self, wanted)
             if not matches:
-                raise self._no_such_field(getattr(wanted, "pattern", wanted))
+                raise self._no_such_field(wanted if isinstance(wanted, str) else wanted.pattern)
             for field in matches:
                 chosen.setdefault(field.name, field)
         return Unischema(self.name, chosen.values())
-
-    def _adopt(self, given: UnischemaField) -> UnischemaField:
-        if given.name not in self.fields:
-            raise self._no_such_field(given.name)
-        stored = self.fields[given.name]
-        if given.codec is None and given.shape in ((), stored.shape):
-            return stored
-        column = codec_for(stored).storage_type(stored)
-        if given.codec is None:
-            # Only the shape is news: the cells are still what the stored codec made of the stored dtype.
-            given = stored._replace(shape=given.shape, codec=codec_for(stored))
-        try:
-            fits = given.codec.storage_type(given) == column
-        except SchemaError:
-            fits = False
-        if fits:
-            return given._replace(nullable=stored.nullable)
-        if (given.dtype_name, given.shape) == (stored.dtype_name, stored.shape) and _is_ours(given, stored):
-            return stored
-        raise SchemaError(f"{given!r} cannot read the stored column, which is {column}, from {stored!r}")
 
     def _no_such_field(self, name: str) -> SchemaError:
         nearest = difflib.get_close_matches(name, self.fields, n=1)
@@ -180,11 +163,6 @@ def _matches(schema: Unischema, pattern: str | re.Pattern[str]) -> list[Unischem
         return [field for name, field in schema.fields.items() if re.fullmatch(pattern, name)]
     except re.error as error:
         raise SchemaError(f"{pattern!r} is no field's name, and no regular expression: {error}") from error
-
-
-def _is_ours(*fields: UnischemaField) -> bool:
-    """Whether the codecs are built in, so that they differ in how they store and not in what they give."""
-    return all(type(codec_for(field)).__module__.startswith("unischema_io.") for field in fields)
 
 
 def _restore_field(stored: dict[str, Any]) -> UnischemaField:

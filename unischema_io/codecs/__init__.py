@@ -5,6 +5,7 @@ import numpy as np
 from unischema_io.codecs.arrow import ArrowCodec
 from unischema_io.codecs.base import Codec
 from unischema_io.codecs.custom import DataframeColumnCodec
+from unischema_io.codecs.image import CompressedImageCodec
 from unischema_io.codecs.lists import ListCodec
 from unischema_io.codecs.npy import CompressedNdarrayCodec, NdarrayCodec
 from unischema_io.codecs.scalar import ScalarCodec
@@ -16,6 +17,7 @@ from unischema_io.fields import UnischemaField
 __all__ = [
     "ArrowCodec",
     "Codec",
+    "CompressedImageCodec",
     "CompressedNdarrayCodec",
     "DataframeColumnCodec",
     "ListCodec",

@@ -50,6 +50,8 @@ class ArrowCodec(CheckedCodec):
         kind = self.arrow_type
         if isinstance(values, pa.Array) and values.type == kind:
             return values
+        if kind == pa.null():
+            raise CellError(0, "a value, but the field's type was inferred from nulls alone. Pass a schema")
         if (scalar := scalar_type_of(kind)) is not None:
             return ScalarCodec(kind).encode_column(UnischemaField(field.name, scalar), values)
         if is_list(kind):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ import pyarrow as pa
 if TYPE_CHECKING:
     from unischema_io.fields import UnischemaField
 
-Values = Sequence[Any] | np.ndarray | pa.Array
+Values: TypeAlias = Sequence[Any] | np.ndarray | pa.Array
 
 # `share(work, count)` calls `work(start, stop)` over ranges that cover `range(count)`, on idle threads too,
 # and returns when all are done. Of several failures it raises the one from the earliest range.

@@ -20,15 +20,15 @@ CONVERSION_ERRORS = (pa.ArrowException, ValueError, TypeError, ArithmeticError)
 
 def as_column(values: Any) -> Any:
     """A list, a NumPy array or a plain Arrow array, from whatever holds a column."""
-    if hasattr(values, "iloc") and not isinstance(values.dtype, np.dtype):
-        values = pa.array(values)  # NumPy would turn pandas' nullable integers into floats.
     if isinstance(values, pa.Array | pa.ChunkedArray):
         column = single_array(values)
-        if pa.types.is_dictionary(column.type):
+        if isinstance(column, pa.DictionaryArray):
             return as_column(column.dictionary_decode())
-        if pa.types.is_string_view(column.type) or pa.types.is_binary_view(column.type):
-            return column.cast(pa.large_string() if column.type == pa.string_view() else pa.large_binary())
-        return column
+        if isinstance(column, pa.StringViewArray):
+            return column.cast(pa.large_string())
+        return column.cast(pa.large_binary()) if isinstance(column, pa.BinaryViewArray) else column
+    if hasattr(values, "iloc") and not isinstance(values.dtype, np.dtype):
+        return as_column(pa.array(values))  # NumPy would turn pandas' nullable integers into floats.
     if hasattr(values, "tocsr"):
         return values.tocsr()
     if not hasattr(values, "__array__"):
@@ -61,7 +61,7 @@ def find_nulls(column: Any) -> np.ndarray | None:
     elif column.ndim == 1 and column.dtype.kind in "Mm":
         nulls = np.isnat(np.asarray(column)) | np.ma.getmaskarray(column)
     elif type(column) is not np.ndarray and np.ma.is_masked(column):
-        nulls = np.ma.getmaskarray(column).reshape(len(column), -1).all(axis=1)
+        nulls = np.ma.getmaskarray(column).reshape(len(column), -1).min(axis=1)
     else:
         return None
     return nulls if nulls.any() else None

@@ -48,7 +48,7 @@ def to_numpy(column: pa.Array, dtype: np.dtype) -> np.ndarray:
 
 
 def exactly(values: Any, dtype: np.dtype) -> np.ndarray:
-    """A flat list, NumPy array or Arrow array as `dtype`. Raises `CellError` for a value that would change."""
+    """A flat list, NumPy array or Arrow array as `dtype`. Raises `CellError` if a value would change."""
     if isinstance(values, pa.Array):
         return _from_arrow(values, dtype)
     if isinstance(values, list):
@@ -161,7 +161,8 @@ def _of_one_type(values: list[Any], dtype: np.dtype) -> np.ndarray:
     raise CellError(0, _wrong_type(first, dtype))
 
 
-def _as_numpy_number(value: int | Decimal) -> Any:
+def _as_numpy_number(value: Any) -> Any:
+    """A large integer or a decimal as a number of 64 bits."""
     if isinstance(value, Decimal) and not value.is_finite():
         return float(value)
     if -(2**63) <= value < 2**64 and value == int(value):

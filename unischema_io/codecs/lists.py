@@ -68,7 +68,7 @@ class ListCodec(CheckedCodec):
         lengths, items = unnest(values)
         _check_lengths(field, lengths)
         offsets = offsets_of(lengths)
-        inner = field._replace(numpy_dtype=_item_type(field), shape=field.shape[1:], nullable=True)
+        inner = _inner_field(field)
         codec = self._inner_codec() if inner.shape else self._items
         with renumbered(owner(offsets)):
             column = pa.LargeListArray.from_arrays(wrap(offsets), codec.encode_column(inner, items))
@@ -84,11 +84,11 @@ class ListCodec(CheckedCodec):
         lengths, items = unnest(column)
         _check_lengths(field, lengths)
         offsets = offsets_of(lengths)
-        inner = field._replace(numpy_dtype=_item_type(field), shape=field.shape[1:])
+        inner = _inner_field(field)
         with renumbered(owner(offsets)):
             flat = (self if inner.shape else self._items).decode_column(inner, items)
         if None not in field.shape:
-            return flat.reshape(len(column), *field.shape)  # type: ignore[call-overload]
+            return flat.reshape(len(column), *field.shape)
         data = np.asarray(flat)
         cells = objects([data[a:b] for a, b in pairwise(offsets.tolist())], len(column))
         holes = np.zeros(len(cells), bool)
@@ -103,8 +103,9 @@ class ListCodec(CheckedCodec):
         return cells
 
 
-def _item_type(field: UnischemaField) -> Any:
-    return field.dtype if field.dtype.kind in "Mm" else field.numpy_dtype
+def _inner_field(field: UnischemaField) -> UnischemaField:
+    """The field of the cells' parts along their first dimension. It needs no checking, which takes time."""
+    return tuple.__new__(UnischemaField, (field.name, field.numpy_dtype, field.shape[1:], field.codec, True))
 
 
 def _depth(kind: pa.DataType) -> int:
@@ -124,7 +125,7 @@ def _stacked(parts: np.ndarray, inner: UnischemaField) -> np.ndarray:
         return np.empty((0, *(size or 0 for size in inner.shape)), inner.dtype)
     if len({part.shape for part in parts}) > 1 or parts[0].ndim != len(inner.shape):
         return parts
-    return np.array(list(parts)) if set(map(type, parts)) == {np.ndarray} else np.ma.stack(parts)
+    return np.array(list(parts)) if set(map(type, parts)) == {np.ndarray} else np.ma.stack(list(parts))
 
 
 def _as_stored(column: pa.Array, stored: pa.DataType) -> pa.Array:

@@ -1,6 +1,7 @@
 """Takes columns of arrays apart, into shapes and one flat run of items."""
 
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from itertools import chain
 from math import prod
 from operator import attrgetter
@@ -11,6 +12,7 @@ import pyarrow as pa
 
 from unischema_io.arrays import view, wrap
 from unischema_io.codecs.columns import (
+    CONVERSION_ERRORS,
     as_column,
     each_cell,
     find_nulls,
@@ -31,6 +33,13 @@ Shape = tuple[int | None, ...]
 def wrong_shape(declared: Shape, found: Any) -> str:
     """The reason to refuse a cell of the shape `found`."""
     return f"expected shape {declared}, got {tuple(map(int, found))}"
+
+
+def check_shapes(field: UnischemaField, shapes: np.ndarray) -> None:
+    """Refuse a cell whose shape, a row of `shapes`, does not have the field's fixed sizes."""
+    for axis, size in enumerate(field.shape):
+        if size is not None:
+            refuse(shapes[:, axis] != size, lambda index: wrong_shape(field.shape, shapes[index]))
 
 
 def as_nested_lists(column: pa.Array, shape: Shape) -> pa.Array:
@@ -62,17 +71,24 @@ def unnest(cells: Any) -> tuple[np.ndarray, Any]:
             return np.zeros(0, np.int64), cells.flatten() if is_list(cells.type) else cells
         if not is_list(cells.type):
             raise CellError(0, f"expected a list or an array, got {cells.type}")
-        if pa.types.is_fixed_size_list(cells.type):
-            return np.full(len(cells), cells.type.list_size), as_column(cells.flatten())
-        is_view = hasattr(cells, "sizes")
-        numbers = cells.sizes if is_view else cells.offsets
-        counts = view(numbers, np.int64 if numbers.type == pa.int64() else np.int32).astype(np.int64)
-        return counts if is_view else np.diff(counts), as_column(cells.flatten())
+        if isinstance(cells, pa.FixedSizeListArray):
+            size = cells.type.list_size
+            items = cells.values.slice(cells.offset * size, len(cells) * size)
+            return np.full(len(cells), size), as_column(items)
+        if isinstance(cells, pa.ListViewArray | pa.LargeListViewArray):
+            return cells.sizes.to_numpy().astype(np.int64), as_column(cells.flatten())
+        offsets = view(cells.offsets, np.int64 if isinstance(cells, pa.LargeListArray) else np.int32)
+        items = cells.values.slice(offsets[0], offsets[-1] - offsets[0])
+        return np.subtract(offsets[1:], offsets[:-1], dtype=np.int64), as_column(items)
     if isinstance(cells, np.ndarray) and cells.ndim > 1:
         items = cells.reshape(cells.shape[0] * cells.shape[1], *cells.shape[2:])
         return np.full(len(cells), cells.shape[1]), as_column(items)
     if not set(map(type, cells)) <= {list, tuple}:
         cells = each_cell(as_sequence, cells)
+    elif len(cells) and cells[0] and type(cells[0][0]) is float:
+        # pyarrow is the fastest at floats. What it will not take unchanged is looked at item by item.
+        with suppress(*CONVERSION_ERRORS):
+            return unnest(pa.array(cells, pa.large_list(pa.float64())))
     lengths = np.fromiter(map(len, cells), np.int64, len(cells))
     if set(map(type, cells)) == {np.ndarray} and len({(cell.dtype, cell.shape[1:]) for cell in cells}) == 1:
         return lengths, as_column(np.concatenate(cells))
@@ -117,9 +133,7 @@ def flatten(field: UnischemaField, cells: Any) -> tuple[np.ndarray, np.ndarray]:
         shapes = lengths[:, None]
     else:
         shapes, items = _flatten_arrays(field, cells)
-    for axis, size in enumerate(field.shape):
-        if size is not None:
-            refuse(shapes[:, axis] != size, lambda index: wrong_shape(field.shape, shapes[index]))
+    check_shapes(field, shapes)
     with renumbered(lambda item: owner(offsets_of(shapes.prod(axis=1)))(item)):
         return shapes, np.ascontiguousarray(exactly(items, field.dtype))
 

@@ -23,7 +23,7 @@ from unischema_io.codecs.columns import (
 )
 from unischema_io.codecs.exact import exactly
 from unischema_io.codecs.nesting import as_array, flatten, wrong_shape
-from unischema_io.codecs.types import is_bytes
+from unischema_io.codecs.types import is_bytes, spark_type_of
 from unischema_io.errors import CellError
 from unischema_io.fields import UnischemaField, shape_fits
 
@@ -51,7 +51,11 @@ class NdarrayCodec(CheckedCodec):
         cells = each_cell(lambda span: _read(field, data[span[0] : span[1]]), pairwise(offsets.tolist()))
         if None in field.shape:
             return objects(cells, len(cells))
-        return np.array(cells, field.dtype).reshape(len(cells), *field.shape)  # type: ignore[call-overload]
+        return np.array(cells, field.dtype).reshape(len(cells), *field.shape)
+
+    def spark_dtype(self) -> Any:
+        """The column's Spark type."""
+        return spark_type_of(pa.binary())
 
     def _pack(self, data: np.ndarray, offsets: np.ndarray) -> pa.Array:
         return binary_column(data, offsets)

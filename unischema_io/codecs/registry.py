@@ -17,8 +17,8 @@ _OURS = "unischema_io.codecs."
 class UnknownCodec(Codec):
     """Stands in for a stored codec that this process cannot make, so that other fields can be read."""
 
-    def __init__(self, description: dict[str, Any]) -> None:
-        self.description = description
+    def __init__(self, description: dict[str, Any], problem: str) -> None:
+        self.description, self.problem = description, problem
 
     def storage_type(self, field: UnischemaField) -> pa.DataType:
         return type_from_text(self.description["column"])
@@ -33,10 +33,7 @@ class UnknownCodec(Codec):
         )
 
     def _problem(self, field: UnischemaField) -> str:
-        start = f"Field {field.name!r} was written with the codec {self.description['name']}"
-        if self.description["settings"] is None:
-            return f"{start}, whose attributes are not JSON. Give it settings() and write again."
-        return f"{start}, which is not defined here. Import its class before you open the dataset."
+        return f"Field {field.name!r} was written with the codec {self.description['name']}, {self.problem}."
 
     def __repr__(self) -> str:
         return f"UnknownCodec({self.description['name']!r})"
@@ -63,17 +60,24 @@ def restore_codec(description: dict[str, Any]) -> Codec:
     if found is None:
         namesakes = [kind for other, kind in known.items() if same_class(name, other)]
         found = namesakes[0] if len(namesakes) == 1 else None
-    return UnknownCodec(description) if found is None or settings is None else found.from_settings(settings)
+    if settings is None:
+        return UnknownCodec(description, "whose attributes are not JSON. Give it settings() and write again")
+    if found is None:
+        return UnknownCodec(description, "which is not defined here. Import it before you open the dataset")
+    try:
+        return found.from_settings(settings)
+    except (TypeError, ValueError, KeyError) as error:
+        return UnknownCodec(description, f"which refuses the stored settings {settings} ({error}). Update it")
 
 
 def same_class(name: str, other: str) -> bool:
-    """Whether two stored names mean one codec. A class from a script, `__main__`, gets another module later."""
+    """Whether two stored names mean one codec. A script's class, in `__main__`, may be imported later."""
     (module, _, last), (other_module, _, other_last) = name.rpartition("."), other.rpartition(".")
     from_script = not {module, other_module}.isdisjoint({"__main__", "__mp_main__"})
     return name == other or (last == other_last and from_script and bool(module and other_module))
 
 
-def _subclasses(base: type[Codec]) -> Iterator[type[Codec]]:
+def _subclasses(base: type) -> Iterator[type[Codec]]:
     for kind in base.__subclasses__():
         yield kind
         yield from _subclasses(kind)

@@ -9,11 +9,10 @@ import pyarrow as pa
 
 from unischema_io.arrays import view
 from unischema_io.codecs.checked import CheckedCodec
-from unischema_io.codecs.columns import binary_column, binary_parts, each_cell, objects, offsets_of, refuse
-from unischema_io.codecs.nesting import flatten, wrong_shape
+from unischema_io.codecs.columns import binary_column, binary_parts, objects, offsets_of, refuse
+from unischema_io.codecs.nesting import check_shapes, flatten
 from unischema_io.codecs.types import is_bytes
-from unischema_io.errors import CellError
-from unischema_io.fields import UnischemaField, shape_fits
+from unischema_io.fields import UnischemaField
 
 _SIZE = np.dtype("<i8")  # Eight bytes keep the items behind it aligned.
 
@@ -41,7 +40,7 @@ class TensorCodec(CheckedCodec):
         if stored != pa.binary():
             return pa.Array.from_buffers(stored, len(shapes), [None, pa.py_buffer(data)], 0)
         offsets = offsets_of(shapes.prod(axis=1) * items.itemsize)
-        if _has_header(field):
+        if has_header(field):
             headers = shapes.astype(_SIZE).view(np.uint8)
             cells = zip(headers, np.split(data, offsets[1:-1]), strict=True)
             data = np.concatenate([part for cell in cells for part in cell])
@@ -54,11 +53,8 @@ class TensorCodec(CheckedCodec):
         if type(kind) is pa.FixedSizeBinaryType and kind.byte_width == step and None not in shape:
             return view(column, dtype, shape)
         data, offsets = binary_parts(column)
-        if _has_header(field):
-            cells = each_cell(
-                lambda span: _with_header(field, data[span[0] : span[1]]), pairwise(offsets.tolist())
-            )
-            return objects(cells, len(column))
+        if has_header(field):
+            return _with_headers(field, data, offsets)
         lengths = np.diff(offsets)
         damaged = lengths % step != 0 if None in shape else lengths != step
         refuse(damaged, lambda index: f"{lengths[index]} bytes are no {dtype.name} array of shape {shape}")
@@ -78,14 +74,21 @@ def _fixed_bytes(field: UnischemaField) -> int:
     return prod([size for size in field.shape if size is not None]) * field.dtype.itemsize
 
 
-def _has_header(field: UnischemaField) -> bool:
+def has_header(field: UnischemaField) -> bool:
+    """Whether the cells of this field start with their shape."""
     free = field.shape.count(None)
     return free > 1 or (free == 1 and 0 in field.shape)
 
 
-def _with_header(field: UnischemaField, cell: np.ndarray) -> np.ndarray:
-    start = len(field.shape) * _SIZE.itemsize
-    shape = cell[:start].view(_SIZE).tolist()
-    if not shape_fits(shape, field.shape) or min(shape) < 0:
-        raise CellError(0, wrong_shape(field.shape, shape))
-    return cell[start:].view(field.dtype).reshape(shape)
+def _with_headers(field: UnischemaField, data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    dtype, header = field.dtype, len(field.shape) * _SIZE.itemsize
+    lengths = np.diff(offsets) - header
+    refuse(lengths < 0, lambda _: "too short to hold the shape of an array")
+    shapes = data[offsets[:-1, None] + np.arange(header)].view(_SIZE)
+    # As floats, so that no product of damaged sizes wraps around to the right one.
+    sizes = np.maximum(shapes, 1).prod(axis=1, dtype=float) * dtype.itemsize
+    damaged = (shapes < 0).any(axis=1) | (sizes > 2**62) | (sizes * shapes.all(axis=1) != lengths)
+    refuse(damaged, lambda index: f"{lengths[index]} bytes are no array of shape {shapes[index].tolist()}")
+    check_shapes(field, shapes)
+    cells = zip(shapes.tolist(), (offsets[:-1] + header).tolist(), strict=True)
+    return objects([np.ndarray(shape, dtype, data, start) for shape, start in cells], len(shapes))
