@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -57,11 +58,15 @@ def our_batches(source: Source, batch_size: int, **options: Any) -> Iterator[Bat
         yield from loader
 
 
-def petastorm_reader(source: Source) -> Any:
+def petastorm_reader(source: Source, batched: bool = False, shuffle_rows: bool = True) -> Any:
     import petastorm
 
     # Its row workers hold the GIL, so one is the fastest. Without a seed its pool polls in a busy loop.
-    return petastorm.make_reader(Path(source.url).as_uri(), workers_count=1, shuffle_rows=True, seed=1)
+    make, workers = (petastorm.make_batch_reader, CORES) if batched else (petastorm.make_reader, 1)
+    reader = make(Path(source.url).as_uri(), workers_count=workers, shuffle_rows=shuffle_rows, seed=1)
+    # Asked before its first work is queued, it may report an empty epoch.
+    time.sleep(0.005)
+    return reader
 
 
 def petastorm_batches(source: Source, batch_size: int) -> Iterator[Batch]:

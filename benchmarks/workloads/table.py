@@ -4,16 +4,15 @@ import itertools
 import warnings
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks.environments import PETASTORM
 from benchmarks.inputs.clicks import BATCH_SIZE, dataset, parquet_files
-from benchmarks.loops import OURS, our_batches, prefetched, shuffled, split_into_tensors
+from benchmarks.loops import OURS, our_batches, petastorm_reader, prefetched, shuffled, split_into_tensors
 from benchmarks.measures import Batch, epoch_of_batches
-from benchmarks.model import CORES, Contender, Source, Target, Workload
+from benchmarks.model import Contender, Source, Target, Workload
 
 ours = partial(our_batches, batch_size=BATCH_SIZE)
 
@@ -47,12 +46,9 @@ def pyarrow_loop(source: Source) -> Iterator[Batch]:
 
 
 def petastorm(source: Source, buffer_rows: int = 0) -> Iterator[Batch]:
-    from petastorm import make_batch_reader
     from petastorm.pytorch import BatchedDataLoader
 
-    reader = make_batch_reader(
-        Path(source.url).as_uri(), workers_count=CORES, shuffle_rows=not buffer_rows, seed=1
-    )
+    reader = petastorm_reader(source, batched=True, shuffle_rows=not buffer_rows)
     with BatchedDataLoader(reader, BATCH_SIZE, shuffling_queue_capacity=buffer_rows) as loader:
         yield from loader
 
