@@ -210,9 +210,11 @@ def _of_scalars(name: str, cells: list[Any], examples: list[Any], complete: bool
     if any(isinstance(cell, np.datetime64 | np.timedelta64) or hasattr(cell, "asm8") for cell in examples):
         examples = cells  # Each has a unit of its own.
     dtype = _common_dtype(name, {_dtype_of(name, cell) for cell in examples})
-    if dtype == np.int64 and not -(2**63) <= min(cells) <= max(cells) < 2**63:
-        fits = min(cells) >= 0 and max(cells) < 2**64
-        return UnischemaField(name, np.uint64) if fits else _of_decimals(name, cells, True)
+    if dtype == np.int64:
+        low, high = min(map(int, cells)), max(map(int, cells))
+        if low < -(2**63) or high >= 2**63:
+            fits = low >= 0 and high < 2**64
+            return UnischemaField(name, np.uint64) if fits else _of_decimals(name, cells, True)
     zoned = {getattr(cell, "tzinfo", None) is not None for cell in cells} if dtype.kind == "M" else set()
     if len(zoned) > 1:
         raise _cannot_infer(name, "some of its times have a zone and some have none")

@@ -1,7 +1,6 @@
 """Takes columns of arrays apart, into shapes and one flat run of items."""
 
 from collections.abc import Mapping, Set
-from contextlib import suppress
 from itertools import chain
 from math import prod
 from operator import attrgetter
@@ -85,14 +84,26 @@ def unnest(cells: Any) -> tuple[np.ndarray, Any]:
         return np.full(len(cells), cells.shape[1]), as_column(items)
     if not set(map(type, cells)) <= {list, tuple}:
         cells = each_cell(as_sequence, cells)
-    elif len(cells) and cells[0] and type(cells[0][0]) is float:
-        # pyarrow is the fastest at floats. What it will not take unchanged is looked at item by item.
-        with suppress(*CONVERSION_ERRORS):
-            return unnest(pa.array(cells, pa.large_list(pa.float64())))
+    elif (floats := _as_float_lists(cells)) is not None:
+        return unnest(floats)
     lengths = np.fromiter(map(len, cells), np.int64, len(cells))
     if set(map(type, cells)) == {np.ndarray} and len({(cell.dtype, cell.shape[1:]) for cell in cells}) == 1:
         return lengths, as_column(np.concatenate(cells))
     return lengths, list(chain.from_iterable(cells))
+
+
+def _as_float_lists(cells: Any) -> pa.Array | None:
+    """pyarrow is the fastest at lists of floats. None if the items have to be looked at one by one."""
+    if not (len(cells) and cells[0] and type(cells[0][0]) is float):
+        return None
+    try:
+        lists = pa.array(cells, pa.large_list(pa.float64()))
+    except CONVERSION_ERRORS:
+        return None
+    # pyarrow takes NumPy's largest unsigned integers for negative ones.
+    items = view(lists.values, np.float64)
+    suspect = ((items < 0) & (items == np.trunc(items))).any()
+    return None if suspect and np.uint64 in set(map(type, chain.from_iterable(cells))) else lists
 
 
 def as_sequence(cell: Any) -> Any:

@@ -78,6 +78,7 @@ def same_class(name: str, other: str) -> bool:
 
 
 def _subclasses(base: type) -> Iterator[type[Codec]]:
-    for kind in base.__subclasses__():
+    children: list[type[Codec]] = base.__subclasses__()
+    for kind in children:
         yield kind
         yield from _subclasses(kind)
