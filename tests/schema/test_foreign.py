@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from unischema_io.codecs import codec_for
+from unischema_io.errors import CellError
 from unischema_io.inference import schema_of_stored
 from unischema_io.schema import Unischema
 
@@ -124,6 +125,11 @@ def test_fixed_size_lists_and_tensors_have_fixed_shapes():
 def test_ragged_lists_are_views_of_the_column():
     column = pa.array([[1, 2], [3], [4, 5, 6]])
     assert all(np.shares_memory(cell, column.values.to_numpy()) for cell in read(column)[1])
+
+
+def test_text_that_is_not_utf8_is_named():
+    with pytest.raises(CellError, match="cell 1"):
+        read(pa.array([b"a", b"\xff"]).view(pa.string()))
 
 
 def test_a_map_whose_keys_repeat_loses_nothing():

@@ -77,8 +77,7 @@ def same_class(name: str, other: str) -> bool:
     return name == other or (last == other_last and from_script and bool(module and other_module))
 
 
-def _subclasses(base: type) -> Iterator[type[Codec]]:
-    children: list[type[Codec]] = base.__subclasses__()
-    for kind in children:
+def _subclasses(base: Any) -> Iterator[type[Codec]]:
+    for kind in base.__subclasses__():
         yield kind
         yield from _subclasses(kind)

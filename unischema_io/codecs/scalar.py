@@ -1,5 +1,6 @@
 """Fields of one number, text, decimal or time per row."""
 
+import sys
 from decimal import Decimal
 from typing import Any
 
@@ -162,12 +163,18 @@ class ScalarCodec(CheckedCodec):
                 return objects(each_cell(Decimal, column.to_pylist()), len(column))
             if field.numpy_dtype is not Decimal and is_text(kind) != (field.numpy_dtype is np.str_):
                 column = _cast(column, pa.large_binary() if is_text(kind) else pa.large_string())
-            return objects(whole_column(lambda part: part.to_pylist(), column), len(column))
+            return whole_column(_as_objects, column)
         if dtype.kind == "c":
             return view(_cast(column, pa.binary(dtype.itemsize)), dtype)
         if dtype.kind in "Mm" and kind == pa.int64():
             return view(column, dtype)
         return exactly(_cast(column, self._natural_type(field)) if is_text(kind) else column, dtype)
+
+
+def _as_objects(column: pa.Array) -> np.ndarray:
+    if "pandas" in sys.modules and not pa.types.is_decimal(column.type):
+        return column.to_numpy(zero_copy_only=False, writable=True)  # Faster, but it would import pandas.
+    return objects(column.to_pylist(), len(column))
 
 
 def _counts_time(stored: pa.DataType) -> bool:
