@@ -1,8 +1,10 @@
 """A dataset's folder: where its metadata lies, which jobs it knows, and how a version is published."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -10,7 +12,8 @@ import pyarrow as pa
 from unischema_io.errors import DecodeError
 from unischema_io.storage.commits import Commit, Description, Entry
 from unischema_io.storage.files import DataFile
-from unischema_io.storage.paths import METADATA, join, name_of
+from unischema_io.storage.local import LocalStore
+from unischema_io.storage.paths import METADATA, join, name_of, parent_of, relative
 from unischema_io.storage.pieces import concat_pieces, serialize_pieces
 from unischema_io.storage.store import Store, WritableStore
 
@@ -69,11 +72,36 @@ class DatasetFolder:
         """Bar these jobs from committing, once any further version has been published."""
         self.store.delete([self.metadata("running", job) for job in jobs])
 
+    def claim(self, job: str, files: Sequence[DataFile]) -> None:
+        """Record files that another tool named as this job's: unless committed, they are ignored and may be removed."""
+        sizes = {relative(file.path, self.root): file.size for file in files}
+        self.store.create(self.metadata("claims", job), json.dumps(sizes).encode())
+
     def split_by_owner(self, files: Sequence[DataFile]) -> tuple[list[DataFile], list[DataFile]]:
         """The files that jobs of this dataset wrote, and the others."""
         jobs = self.names("jobs") if any(job_of(file.path) for file in files) else set()
-        ours = [file for file in files if job_of(file.path) in jobs]
-        return ours, [file for file in files if job_of(file.path) not in jobs]
+        claimed = self._claims() if any(job_of(file.path) not in jobs for file in files) else {}
+        ours: list[DataFile] = []
+        others: list[DataFile] = []
+        for file in files:
+            is_ours = job_of(file.path) in jobs or claimed.get(relative(file.path, self.root)) == file.size
+            (ours if is_ours else others).append(file)
+        return ours, others
+
+    def _claims(self) -> dict[str, int]:
+        sizes: dict[str, int] = {}
+        for job in self.names("claims"):
+            with suppress(
+                FileNotFoundError, ValueError, TypeError
+            ):  # Its files then count as another tool's.
+                sizes.update(json.loads(self.store.read_bytes(self.metadata("claims", job))))
+        return sizes
+
+    def remove(self, paths: Sequence[str], *folders: str) -> None:
+        """Delete files, then those of their folders and of `folders` that are empty."""
+        self.store.delete(paths)
+        if isinstance(self.store, LocalStore):
+            self.store.remove_empty_folders({*map(parent_of, paths), *folders}, self.root)
 
     def latest_version(self) -> int:
         """0 before the first commit."""

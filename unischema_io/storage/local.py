@@ -110,7 +110,7 @@ class LocalStore(WritableStore):
 
     @contextmanager
     def open_output(self, path: str) -> Iterator[pa.NativeFile]:
-        with _naming(path), _in_folder(path, lambda: pa.OSFile(path, "wb")) as sink:
+        with _in_folder(path, lambda: pa.OSFile(path, "wb")) as sink:
             yield sink
 
     def delete(self, paths: Iterable[str]) -> None:
@@ -174,10 +174,14 @@ def _describe(path: str, status: os.stat_result) -> DataFile:
 
 
 def _write_new(path: str, content: bytes) -> None:
-    with _naming(path), open(path, "xb") as stream:
-        stream.write(content)
-        stream.flush()
-        os.fsync(stream.fileno())
+    try:
+        with open(path, "xb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+    except OSError as error:
+        error.filename = path
+        raise
 
 
 def _in_folder(path: str, make: Callable[[], T]) -> T:
@@ -188,14 +192,3 @@ def _in_folder(path: str, make: Callable[[], T]) -> T:
         with suppress(FileNotFoundError, FileExistsError):
             os.makedirs(parent_of(path), exist_ok=True)
     return make()
-
-
-@contextmanager
-def _naming(path: str) -> Iterator[None]:
-    """A failed write, as on a full disk, does not say which file it was."""
-    try:
-        yield
-    except OSError as error:
-        if error.filename or error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO):
-            raise
-        raise OSError(error.errno, os.strerror(error.errno), path) from error

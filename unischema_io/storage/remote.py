@@ -1,5 +1,6 @@
 """Any file system that fsspec or pyarrow knows."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -105,7 +106,9 @@ class RemoteStore(WritableStore):
         if size is None:
             size = self._send(path, self.fs.size)
         if size is None:
-            raise OSError(f"{self.url(path)}: the server does not tell the file's size. Download it first.")
+            raise OSError(
+                errno.ESPIPE, "The server does not tell the size. Download the file", self.url(path)
+            )
         return DataFile(path, size, next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), ""))
 
     def children(self, folder: str) -> tuple[list[DataFile], list[str]]:

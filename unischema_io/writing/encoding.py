@@ -1,0 +1,72 @@
+"""Checks and encodes chunks through their codecs, in order."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from unischema_io.arrays import single_array
+from unischema_io.codecs import CompressedNdarrayCodec, codec_for
+from unischema_io.codecs.image import CompressedImageCodec
+from unischema_io.errors import CellError
+from unischema_io.schema import Unischema
+from unischema_io.writing.chunks import Chunk, chunks_of, refusal
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_MOST_THREADS = 32
+
+
+def encode_batches(
+    schema: Unischema, data: Iterable[Any], partition_index: int | None = None, *, threads: int | None = None
+) -> Iterator[pa.RecordBatch]:
+    """Yield `data`, which holds rows or chunks of columns, as batches of stored columns.
+
+    Raises `EncodeError` naming the field and the row, and the partition if one is given.
+    """
+    stored = schema.as_arrow_schema()
+    codecs = [(field, codec_for(field)) for field in schema.fields.values()]
+
+    def encode(chunk: Chunk) -> pa.RecordBatch:
+        columns, failures = [], []
+        for (field, codec), values in zip(codecs, chunk.columns, strict=True):
+            try:
+                columns.append(single_array(codec.encode_column(field, values)))
+            except CellError as error:
+                failures.append((field.name, error))
+        if failures:
+            name, first = min(failures, key=lambda failure: failure[1].index)
+            reason = f"field {name!r}: {first.reason}"
+            raise refusal(chunk.first_row + first.index, reason, partition_index) from first.__cause__
+        return pa.RecordBatch.from_arrays(columns, schema=stored)
+
+    chunks = chunks_of(schema, data, partition_index)
+    threads = threads or min(_usable_cores(), _MOST_THREADS)
+    # Only compression releases the GIL for long enough.
+    if threads > 1 and any(
+        isinstance(codec, CompressedImageCodec | CompressedNdarrayCodec) for _, codec in codecs
+    ):
+        return _map_ahead(encode, chunks, threads)
+    return map(encode, chunks)
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _map_ahead(work: Callable[[T], R], items: Iterator[T], threads: int) -> Iterator[R]:
+    pending: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(threads, "unischema-io-encode")
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

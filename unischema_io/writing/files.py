@@ -1,0 +1,171 @@
+"""Cuts encoded rows into pieces, and pieces into files."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from unischema_io.formats import writer_for
+from unischema_io.formats.base import FormatWriter
+from unischema_io.storage.commits import Entry
+from unischema_io.storage.folder import data_file_name
+from unischema_io.storage.partitions import folder_of
+from unischema_io.writing.statistics import Statistician
+from unischema_io.writing.task import PartitionResult, WriteTask
+
+PIECE_BYTES = 4 << 20
+FILE_BYTES = 256 << 20
+_COLUMN_CHUNK_BYTES = 64 << 10
+_LARGEST_DEFAULT_PIECE = 64 << 20
+_CHUNKS_IN_A_FOOTER = 16_384
+
+Partition = Mapping[str, str | None]
+
+
+class Attempt:
+    """One try at one partition of a job. Its files have names that no other try uses."""
+
+    def __init__(self, task: WriteTask, partition_index: int) -> None:
+        self.task = task
+        self.schema = task.file_schema
+        self.columns = tuple(self.schema.fields)
+        self.statistician = Statistician(self.schema)
+        self.writer_type = writer_for(task.format)
+        default = min(max(PIECE_BYTES, len(self.columns) * _COLUMN_CHUNK_BYTES), _LARGEST_DEFAULT_PIECE)
+        self.piece_bytes = max(1, int(task.row_group_size_mb * 2**20)) if task.row_group_size_mb else default
+        self._partition_index = partition_index
+        self._id = os.urandom(4).hex()
+        self._paths: list[str] = []
+        self._series: list[FileSeries] = []
+
+    def new_series(self, partition: Partition) -> "FileSeries":
+        """The result lists files in the order in which their series were made."""
+        self._series.append(FileSeries(self, partition))
+        return self._series[-1]
+
+    def new_path(self, partition: Partition) -> str:
+        name = data_file_name(
+            self.task.job, self._id, self._partition_index, len(self._paths), self.writer_type.extension
+        )
+        self._paths.append("/".join([*folder_of(partition), name]))
+        return self._paths[-1]
+
+    def result(self) -> PartitionResult:
+        entries = [entry for series in self._series for entry in series.entries]
+        pieces = [piece for series in self._series for piece in series.pieces]
+        rows = sum(piece["rows"] for piece in pieces)
+        return PartitionResult(self._partition_index, rows, entries, self.statistician.table(pieces))
+
+    def discard(self, error: BaseException) -> None:
+        """Remove this attempt's files, as far as the store allows. The job removes the rest."""
+        for series in self._series:
+            series.abandon(error)
+        with suppress(OSError):
+            self.task.folder.store.delete(map(self.task.draft_path, self._paths))
+
+
+@dataclass
+class _OpenFile:
+    path: str
+    sink: pa.NativeFile
+    writer: FormatWriter
+    pieces: list[dict[str, Any]] = field(default_factory=list)
+
+
+class FileSeries:
+    """The files of one folder. It may be written to again after `close`."""
+
+    def __init__(self, attempt: Attempt, partition: Partition) -> None:
+        self.entries: list[Entry] = []
+        self.pieces: list[dict[str, Any]] = []
+        self._attempt = attempt
+        self._partition = partition
+        self._waiting: list[pa.RecordBatch] = []
+        self._waiting_bytes = 0
+        self._file: _OpenFile | None = None
+        self._output: ExitStack | None = None
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        target = self._attempt.piece_bytes
+        size = batch.nbytes
+        while len(batch):
+            count = -(-(target - self._waiting_bytes) * len(batch) // max(size, 1))
+            part, part_size = batch, size
+            if count < len(batch):
+                part = batch.slice(0, count)
+                # Cells may differ much in size, so the average is only a first guess.
+                while (part_size := part.nbytes) > 2 * target and len(part) > 1:
+                    part = part.slice(0, len(part) // 2)
+            self._waiting.append(part)
+            self._waiting_bytes += part_size
+            batch, size = batch.slice(len(part)), size - part_size
+            if self._waiting_bytes >= target:
+                self._write_piece()
+
+    def close(self) -> None:
+        if self._waiting:
+            self._write_piece()
+        self._finish_file()
+
+    def write_empty_file(self) -> None:
+        """Other tools learn a dataset's columns from its files."""
+        self._open_file()
+        self._finish_file()
+
+    def abandon(self, error: BaseException) -> None:
+        if self._file and self._output:
+            with suppress(
+                Exception
+            ):  # Else the format's writer would try to finish whenever it is collected.
+                self._file.writer.finish()
+        if self._output:
+            with suppress(OSError):
+                self._output.__exit__(type(error), error, None)
+
+    def _write_piece(self) -> None:
+        piece = pa.Table.from_batches(self._waiting).combine_chunks()
+        size, self._waiting, self._waiting_bytes = self._waiting_bytes, [], 0
+        file = self._file or self._open_file()
+        try:
+            file.writer.write_piece(piece)
+        except OSError as error:
+            raise self._naming(error, file) from None
+        file.pieces.append(self._attempt.statistician.describe(piece, size))
+        if file.sink.tell() >= FILE_BYTES or len(file.pieces) >= max(
+            8, _CHUNKS_IN_A_FOOTER // piece.num_columns
+        ):
+            self._finish_file()
+
+    def _open_file(self) -> _OpenFile:
+        attempt, task = self._attempt, self._attempt.task
+        path = attempt.new_path(self._partition)
+        self._output = ExitStack()
+        sink = self._output.enter_context(task.folder.store.open_output(task.draft_path(path)))
+        self._file = _OpenFile(path, sink, attempt.writer_type(sink, attempt.schema, task.compression))
+        return self._file
+
+    def _finish_file(self) -> None:
+        file, self._file = self._file, None
+        if not file or not self._output:
+            return
+        try:
+            locators = file.writer.finish()
+        except OSError as error:
+            raise self._naming(error, file) from None
+        size = file.sink.tell()
+        self._output.close()
+        self.entries.append(Entry(file.path, size, len(file.pieces), self._attempt.columns, self._partition))
+        self.pieces += [
+            piece | {"locator": locator} for piece, locator in zip(file.pieces, locators, strict=True)
+        ]
+
+    def _naming(self, error: OSError, file: _OpenFile) -> OSError:
+        """A failed write, as on a full disk, does not say which file it was."""
+        task = self._attempt.task
+        if not error.errno or error.filename:
+            return error
+        reason = os.strerror(error.errno) + ("" if task.folder.store.is_local else " in the temporary folder")
+        return OSError(error.errno, reason, task.folder.store.url(task.draft_path(file.path)))

@@ -1,0 +1,109 @@
+"""The engine that writes in this process."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from unischema_io.errors import SchemaError
+from unischema_io.inference import infer_schema
+from unischema_io.records import Record
+from unischema_io.schema import Unischema
+from unischema_io.writing.chunks import Columns, as_mapping, batch_columns, columns_in, size_of, snapshot
+from unischema_io.writing.encoding import encode_batches
+from unischema_io.writing.frames import frame_columns, is_frame
+from unischema_io.writing.partition import write_encoded
+from unischema_io.writing.progress import progress_bar
+from unischema_io.writing.shuffle import shuffled
+from unischema_io.writing.task import PartitionResult, WriteTask
+
+_SAMPLE_ROWS = 1000
+_SAMPLE_BYTES = 32 << 20
+
+
+class LocalEngine:
+    def __init__(self, data: Any) -> None:
+        self._whole: Any = None  # All the data as columns, where it is in memory.
+        self._declared: Unischema | pa.Schema | None = None
+        self._items: Iterable[Any]
+        if is_frame(data) or isinstance(data, Mapping | Record):
+            self._whole = Columns(frame_columns(data) if is_frame(data) else as_mapping(data) or {})
+            self._items = [self._whole]
+        elif isinstance(data, pa.Table | pa.RecordBatch):
+            self._whole, self._items = data, [data]
+        elif hasattr(data, "__arrow_c_stream__"):
+            self._items = pa.RecordBatchReader.from_stream(data)
+            self._declared = self._items.schema
+        elif isinstance(getattr(data, "schema", None), Unischema):
+            self._items = map(batch_columns, data) if getattr(data, "batched_output", False) else data
+            self._declared = data.schema
+        elif isinstance(data, Iterable) and not isinstance(data, str | bytes):
+            self._items = data
+        else:
+            raise TypeError(
+                f"Cannot write a {type(data).__name__}. The first argument is the data: an iterable of dicts, "
+                "a dict of arrays, a pandas frame, an Arrow table or stream, or a Spark or Dask collection."
+            )
+
+    def infer_schema(self) -> Unischema:
+        if self._declared is not None:
+            return self._declared if isinstance(self._declared, Unischema) else infer_schema(self._declared)
+        if self._whole is not None:
+            return infer_schema(self._whole, complete=True)
+        sample, complete = self._sample()
+        if not sample:
+            raise SchemaError(
+                "There are no rows to infer a schema from. Pass a schema to write an empty dataset."
+            )
+        if (columns := columns_in(sample[0])) is not None:
+            return infer_schema(columns, complete=complete and len(sample) == 1)
+        return infer_schema(sample, complete=complete)
+
+    def _sample(self) -> tuple[Sequence[Any], bool]:
+        """The first items, which will still be written, and whether there are no more."""
+        if isinstance(self._items, Sequence):
+            return self._items, True
+        sample, size = [], 0
+        rest = iter(self._items)
+        for item in rest:
+            if columns_in(item) is not None and not sample:
+                self._items = chain([item], rest)
+                return [item], False
+            row = as_mapping(item)
+            sample.append(item if row is None else snapshot(dict(row)))
+            size += size_of(sample[-1])
+            if len(sample) >= _SAMPLE_ROWS or size >= _SAMPLE_BYTES:
+                self._items = chain(sample, rest)
+                return sample, False
+        self._items = sample
+        return sample, True
+
+    def run(
+        self, task: WriteTask, *, shuffle: bool, seed: int | None, progress: bool | None
+    ) -> list[PartitionResult]:
+        with progress_bar(progress, self._row_count()) as advance:
+            batches = _counted(encode_batches(task.schema, self._items), advance)
+            return [
+                write_encoded(task, shuffled(batches, np.random.default_rng(seed)) if shuffle else batches, 0)
+            ]
+
+    def _row_count(self) -> int | None:
+        if isinstance(self._whole, Columns):
+            first = next(iter(self._whole.values()), None)
+            return (
+                len(first)
+                if isinstance(first, list | pa.Array)
+                else next(iter(getattr(first, "shape", ())), None)
+            )
+        if self._whole is not None:
+            return len(self._whole)
+        rows = self._items
+        return len(rows) if isinstance(rows, Sequence) and rows and type(rows[0]) is dict else None
+
+
+def _counted(batches: Iterable[pa.RecordBatch], advance: Callable[[int], object]) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        yield batch
+        advance(len(batch))
