@@ -1,1 +1,76 @@
 """From Spark and Dask to a training loop: plain Parquet, read fast and exactly."""
+
+from unischema_io.codecs import (
+    ArrowCodec,
+    CompressedImageCodec,
+    CompressedNdarrayCodec,
+    DataframeColumnCodec,
+    ListCodec,
+    NdarrayCodec,
+    ScalarCodec,
+    SparseCodec,
+    TensorCodec,
+)
+from unischema_io.errors import (
+    CheckpointError,
+    DatasetError,
+    DecodeError,
+    EncodeError,
+    NoDataAvailableError,
+    SchemaError,
+)
+from unischema_io.fields import UnischemaField
+from unischema_io.inference import infer_schema
+from unischema_io.predicates import (
+    PredicateBase,
+    col,
+    in_intersection,
+    in_lambda,
+    in_negate,
+    in_pseudorandom_split,
+    in_reduce,
+    in_set,
+)
+from unischema_io.read import make_batch_reader, make_reader
+from unischema_io.readers import augment
+from unischema_io.readers.reader import Reader
+from unischema_io.schema import Unischema, insert_explicit_nulls, match_unischema_fields
+from unischema_io.write import write_dataset
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ArrowCodec",
+    "CheckpointError",
+    "CompressedImageCodec",
+    "CompressedNdarrayCodec",
+    "DataframeColumnCodec",
+    "DatasetError",
+    "DecodeError",
+    "EncodeError",
+    "ListCodec",
+    "NdarrayCodec",
+    "NoDataAvailableError",
+    "PredicateBase",
+    "Reader",
+    "ScalarCodec",
+    "SchemaError",
+    "SparseCodec",
+    "TensorCodec",
+    "Unischema",
+    "UnischemaField",
+    "augment",
+    "col",
+    "in_intersection",
+    "in_lambda",
+    "in_negate",
+    "in_pseudorandom_split",
+    "in_reduce",
+    "in_set",
+    "infer_schema",
+    "insert_explicit_nulls",
+    "make_batch_reader",
+    "make_reader",
+    "match_unischema_fields",
+    "write_dataset",
+]

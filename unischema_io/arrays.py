@@ -17,7 +17,9 @@ def allocate(shape: Sequence[int], dtype: npt.DTypeLike) -> np.ndarray:
 def wrap(values: np.ndarray) -> pa.Array:
     """A vector of numbers or booleans as an Arrow array."""
     data = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(data)], 0)
+    return pa.Array.from_buffers(
+        pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(data)], 0
+    )
 
 
 def view(column: pa.Array, dtype: npt.DTypeLike, shape: tuple[int, ...] = ()) -> np.ndarray:

@@ -31,3 +31,7 @@ class CellError(DatasetError):
 
     def __str__(self) -> str:
         return f"cell {self.index}: {self.reason}"
+
+
+class CheckpointError(DatasetError, ValueError):
+    """A saved state does not belong to this reader's data or selection."""

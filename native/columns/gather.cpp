@@ -24,8 +24,8 @@ struct ArrowArray {
   void* private_data;
 };
 
-// A column's layout is its cell width in bytes, or one of these.
-constexpr int64_t kOffsets32 = -4, kOffsets64 = -8;
+// A column's layout is its cell width in bytes, or this for binary and text with 64-bit offsets.
+constexpr int64_t kVariable = 0;
 
 // Memory from a Python allocator, so that batches live in Arrow's pool and NumPy can write to them.
 struct Allocation {
@@ -54,7 +54,8 @@ void copy_cells(const uint8_t* const* sources, size_t source_count, Picks picks,
   if (source_count == 1) {
     const uint8_t* source = sources[0];
 #pragma GCC unroll 4
-    for (size_t i = 0; i < picks.count; ++i) std::memcpy(out + i * Width, source + picks.rows[i] * Width, Width);
+    for (size_t i = 0; i < picks.count; ++i)
+      std::memcpy(out + i * Width, source + picks.rows[i] * Width, Width);
     return;
   }
 #pragma GCC unroll 4
@@ -66,7 +67,7 @@ void copy_cells(const uint8_t* const* sources, size_t source_count, Picks picks,
 class Column {
  public:
   Column(const std::vector<const ArrowArray*>& batches, int64_t index, int64_t layout) : layout_(layout) {
-    if (layout <= 0 && layout != kOffsets32 && layout != kOffsets64) throw std::invalid_argument("bad layout");
+    if (layout < 0) throw std::invalid_argument("bad layout");
     for (const ArrowArray* batch : batches) {
       if (index < 0 || index >= batch->n_children) throw std::out_of_range("no such column");
       const ArrowArray* chunk = batch->children[index];
@@ -78,7 +79,7 @@ class Column {
     }
   }
 
-  bool is_fixed() const { return layout_ > 0; }
+  bool is_fixed() const { return layout_ != kVariable; }
 
   void allocate_cells(const nb::callable& allocator, int64_t count) {
     if (has_nulls_) validity_.allocate(allocator, (count + 7) / 8);
@@ -123,9 +124,8 @@ class Column {
   }
 
  private:
-  int64_t offset_at(const ArrowArray* chunk, int64_t row) const {
-    return layout_ == kOffsets32 ? static_cast<const int32_t*>(chunk->buffers[1])[chunk->offset + row]
-                                 : static_cast<const int64_t*>(chunk->buffers[1])[chunk->offset + row];
+  static int64_t offset_at(const ArrowArray* chunk, int64_t row) {
+    return static_cast<const int64_t*>(chunk->buffers[1])[chunk->offset + row];
   }
 
   void copy_validity(Picks picks) {
@@ -179,7 +179,8 @@ class Column {
 };
 
 // Checks every pick, and returns for each batch the stretch of rows worth prefetching.
-std::vector<std::pair<int64_t, int64_t>> dense_spans(const std::vector<const ArrowArray*>& batches, Picks picks) {
+std::vector<std::pair<int64_t, int64_t>> dense_spans(const std::vector<const ArrowArray*>& batches,
+                                                     Picks picks) {
   std::vector<std::pair<int64_t, int64_t>> spans(batches.size(), {INT64_MAX, 0});
   std::vector<int64_t> picked(batches.size());
   for (size_t i = 0; i < picks.count; ++i) {
@@ -197,8 +198,9 @@ std::vector<std::pair<int64_t, int64_t>> dense_spans(const std::vector<const Arr
   return spans;
 }
 
-nb::list gather(const std::vector<nb::capsule>& capsules, const std::vector<std::pair<int64_t, int64_t>>& layouts,
-                Vector<const int32_t> chunks, Vector<const int64_t> rows, const nb::callable& allocator) {
+nb::list gather(const std::vector<nb::capsule>& capsules,
+                const std::vector<std::pair<int64_t, int64_t>>& layouts, Vector<const int32_t> chunks,
+                Vector<const int64_t> rows, const nb::callable& allocator) {
   if (chunks.size() != rows.size()) throw std::invalid_argument("chunks and rows differ in length");
   const Picks picks{chunks.data(), rows.data(), rows.size()};
   std::vector<const ArrowArray*> batches;

@@ -58,7 +58,8 @@ class Merge {
   // Calls visit(sequence, ordinal) for positions [start, stop), and returns each sequence's count by then.
   template <typename Visit>
   std::vector<int64_t> walk(int64_t start, int64_t stop, Visit visit) const {
-    if (start < 0 || start > stop || stop > total_) throw std::out_of_range("positions lie outside the merge");
+    if (start < 0 || start > stop || stop > total_)
+      throw std::out_of_range("positions lie outside the merge");
     int64_t round = round_of(start), position = first_position(round);
     std::vector<int64_t> taken(count_);
     for (size_t s = 0; s < count_; ++s) taken[s] = taken_before(s, round);

@@ -1,0 +1,35 @@
+"""File formats, and the catalog that presents any of them to the read engine."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from unischema_io.formats.base import FormatReader, FormatWriter
+from unischema_io.formats.parquet.reader import ParquetReader
+from unischema_io.formats.parquet.writer import ParquetWriter
+
+T = TypeVar("T")
+
+_READERS: dict[str, type[FormatReader]] = {"parquet": ParquetReader}
+_WRITERS: dict[str, type[FormatWriter]] = {"parquet": ParquetWriter}
+
+
+def reader_for(name: str) -> type[FormatReader]:
+    return _look_up(_READERS, name, "read")
+
+
+def writer_for(name: str) -> type[FormatWriter]:
+    return _look_up(_WRITERS, name, "written")
+
+
+def format_of(path: str) -> str:
+    """The format that a file's extension names. Hive and Impala give their Parquet files none."""
+    name = path.lower().removesuffix(".gz")
+    return next(
+        (format for format, reader in _READERS.items() if name.endswith(reader.extensions)), "parquet"
+    )
+
+
+def _look_up(formats: Mapping[str, T], name: str, verb: str) -> T:
+    if name not in formats:
+        raise ValueError(f"Format {name!r} cannot be {verb}. Choose from: {', '.join(formats)}.")
+    return formats[name]

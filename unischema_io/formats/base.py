@@ -11,7 +11,7 @@ by a table with one row each:
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -20,6 +20,9 @@ import pyarrow as pa
 from unischema_io.schema import Unischema
 from unischema_io.storage.files import DataFile
 from unischema_io.storage.store import Store
+
+# A file of ours carries its schema under this metadata key, so that a copy of it still decodes.
+SCHEMA_KEY = b"unischema_io.schema"
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,14 @@ class FileListing:
     rows: list[int]
     bytes: list[int]
     locators: list[bytes | None]
+    digest: int = 0  # Tells this content from other content of the same size, wherever the file is copied.
 
 
 class FormatReader(ABC):
     """Reads the files of one dataset. Any method may be called from several threads at once."""
+
+    extensions: ClassVar[tuple[str, ...]]
+    piece_name: ClassVar[str]  # For messages.
 
     def __init__(self, store: Store, options: Mapping[str, Any]) -> None:
         self.store = store
@@ -50,13 +57,16 @@ class FormatReader(ABC):
     def list_pieces(self, file: DataFile) -> FileListing:
         """Describe a file that no manifest describes."""
 
-    def statistics(self, file: DataFile, column: str) -> Mapping[str, Sequence[Any]]:
-        """For such a file, lists under `min`, `max`, `nulls` and `nans`, as far as they can be trusted."""
+    def statistics(self, file: DataFile, column: str) -> Mapping[str, pa.Array]:
+        """For such a file, each piece's `min`, `max`, `nulls` and `nans`, as far as they can be trusted."""
         return {}
 
     @abstractmethod
-    def read(self, piece: Piece, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
-        """Yield these columns of the piece, in this order, holding about `batch_rows` rows at a time."""
+    def read(self, piece: Piece, columns: pa.Schema, batch_rows: int) -> Iterator[pa.RecordBatch]:
+        """Yield these columns of the piece, in this order, holding about `batch_rows` rows at a time.
+
+        The file has them all. A column may come in another type than the one asked for, and is then cast.
+        """
 
 
 class FormatWriter(ABC):

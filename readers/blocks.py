@@ -1,0 +1,92 @@
+"""A block: the decoded rows of some consecutive steps. Working by the block spreads fixed costs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from unischema_io.records import record_type
+
+
+@dataclass(frozen=True)
+class Block:
+    columns: dict[str, Any]  # Arrays as a batch holds them.
+    sizes: Sequence[int]  # The rows of each step. A row reader's are 1, or 0 where it skipped the row.
+    row_ids: np.ndarray
+    epoch: int
+    padding: int = 0  # How many rows at the end of the last step are repeats.
+
+    def steps(self) -> Iterator["Block"]:
+        """A block for each step."""
+        last = len(self.sizes) - 1
+        for step, (start, stop) in enumerate(pairwise(accumulate(self.sizes, initial=0))):
+            columns = {name: column[start:stop] for name, column in self.columns.items()}
+            yield Block(
+                columns, [stop - start], self.row_ids[start:stop], self.epoch, self.padding * (step == last)
+            )
+
+    def padded(self, repeats: int, borrowed: bool) -> "Block":
+        """A one-step block with its rows repeated. A row borrowed from another step is padding too."""
+        size = self.sizes[0]
+        if not size:
+            return self
+        rows = np.arange(size + repeats) % size
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        padding = repeats + size * borrowed
+        return replace(self, columns=columns, sizes=[len(rows)], row_ids=self.row_ids[rows], padding=padding)
+
+    @property
+    def bytes(self) -> int:
+        return sum(map(_bytes, self.columns.values()))
+
+
+# Turns a block into an item for each of its steps. It runs on the workers.
+Convert = Callable[[Block], list[Any]]
+
+# A row reader's item for a step whose row was skipped.
+SKIPPED = object()
+
+
+def as_batches(block: Block) -> list[Any]:
+    bounds = list(map(slice, accumulate(block.sizes, initial=0), accumulate(block.sizes)))
+    return _records(block, [list(map(column.__getitem__, bounds)) for column in block.columns.values()])
+
+
+def as_rows(block: Block) -> list[Any]:
+    rows = _records(block, [cells(column) for column in block.columns.values()])
+    if len(rows) == len(block.sizes):
+        return rows
+    remaining = iter(rows)
+    return [next(remaining) if size else SKIPPED for size in block.sizes]
+
+
+def cells(column: Any) -> list[Any]:
+    """A batch's column as a row holds it: NumPy scalars and arrays, and None for a null."""
+    if isinstance(column, np.ma.MaskedArray):
+        mask = np.ma.getmaskarray(column)
+        inner = tuple(range(1, column.ndim))
+        holes, nulls = mask.any(inner).tolist(), mask.all(inner).tolist()
+        return [(None if nulls[i] else column[i]) if holes[i] else cell for i, cell in enumerate(column.data)]
+    if isinstance(column, np.ndarray):
+        return list(column)
+    return [column[row : row + 1] for row in range(column.shape[0])]
+
+
+def _records(block: Block, values: list[list[Any]]) -> list[Any]:
+    records = list(map(partial(tuple.__new__, record_type(tuple(block.columns))), zip(*values, strict=True)))
+    if block.padding and records:
+        records[-1]._padding = block.padding
+    return records
+
+
+def _bytes(column: Any) -> int:
+    if not isinstance(column, np.ndarray):
+        return int(column.data.nbytes + column.indices.nbytes)
+    if column.dtype != object or not column.size:
+        return column.nbytes
+    sample = np.asarray(column).ravel()[:: -(-column.size // 64)]
+    sizes = [cell.nbytes + 112 if isinstance(cell, np.ndarray) else cell.__sizeof__() for cell in sample]
+    return column.nbytes + sum(sizes) * column.size // len(sample)

@@ -1,0 +1,139 @@
+"""Stored cells to arrays: codecs, augmentation, and what to do with a bad row."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from unischema_io import arrays
+from unischema_io.codecs import codec_for
+from unischema_io.codecs.base import Share
+from unischema_io.codecs.columns import objects
+from unischema_io.errors import CellError, DecodeError, SchemaError
+from unischema_io.fields import UnischemaField
+from unischema_io.inference import schema_of_stored
+from unischema_io.readers.blocks import Block, cells
+from unischema_io.readers.diagnostics import Diagnostics
+from unischema_io.readers.images import ImagePipeline
+from unischema_io.readers.options import ReaderOptions
+from unischema_io.readers.planning import order
+from unischema_io.schema import Unischema
+
+_LOG = logging.getLogger("unischema_io")
+
+# Decodes one column, given a function for its rows' random keys.
+_DecodeColumn = Callable[[pa.Array, Callable[[], np.ndarray], Share], Any]
+
+
+class Decoder:
+    def __init__(
+        self,
+        stored: Unischema,
+        options: ReaderOptions,
+        describe_row: Callable[[int], str],
+        diagnostics: Diagnostics,
+    ) -> None:
+        if not options.decode:
+            stored = schema_of_stored(stored.as_arrow_schema(), stored.name)
+        augment = options.augment or {}
+        self.images = {
+            name: ImagePipeline(field_named(stored, name, "augment"), augment[name]) for name in augment
+        }
+        self._columns: dict[str, _DecodeColumn] = {}
+        fields = []
+        for name, field in stored.fields.items():
+            pipeline = self.images.get(name)
+            self._columns[name] = (
+                partial(_augment, pipeline) if pipeline else partial(_decode, codec_for(field), field)
+            )
+            fields.append(pipeline.field if pipeline else field)
+        self._row_id = "row_id" if options.with_row_id is True else options.with_row_id
+        if self._row_id in stored.fields:
+            raise SchemaError(
+                f'A field is already named {self._row_id!r}. Choose a name: with_row_id="position".'
+            )
+        if self._row_id:
+            fields.append(UnischemaField(self._row_id, np.int64, ()))
+        self.schema = Unischema(stored.name, fields) if self.images or self._row_id else stored
+        self._skips = options.on_bad_rows == "skip"
+        self._describe_row, self._diagnostics = describe_row, diagnostics
+
+    def decode(
+        self, batch: pa.RecordBatch, sizes: Sequence[int], seed: int, epoch: int, share: Share, for_rows: bool
+    ) -> Block:
+        *stored, ids = batch.columns
+        row_ids = arrays.view(ids, np.int64)
+        columns = {}
+        for (name, decode), column in zip(self._columns.items(), stored, strict=True):
+            run = partial(_run, decode, column, row_ids, (seed, epoch, name), share)
+            try:
+                columns[name] = run(0)
+            except CellError as error:
+                kept = self._good_rows(run, error, name, row_ids)
+                steps = np.repeat(np.arange(len(sizes)), sizes)[kept]
+                shortened = np.bincount(steps, minlength=len(sizes)).tolist()
+                return self.decode(batch.take(arrays.wrap(kept)), shortened, seed, epoch, share, for_rows)
+            if for_rows and column.null_count:
+                # A mask cannot tell a null cell from one with no items, or with only null ones.
+                columns[name] = _with_none(columns[name], arrays.is_true(column.is_null()))
+        if self._row_id:
+            columns[self._row_id] = row_ids
+        return Block(columns, sizes, row_ids, epoch)
+
+    def _good_rows(
+        self, run: Callable[[int], Any], error: CellError, name: str, row_ids: np.ndarray
+    ) -> np.ndarray:
+        """Raise, or find every bad cell of the column by decoding what follows the last one found."""
+        good, first = np.ones(len(row_ids), bool), 0
+        while True:
+            row = first + error.index
+            message = f"{self._describe_row(int(row_ids[row]))}, field {name!r}: {error.reason}"
+            if not self._skips:
+                raise DecodeError(
+                    f'Cannot decode {message}. To leave such rows out, pass on_bad_rows="skip".'
+                ) from error
+            _LOG.warning("Skipping %s", message)
+            self._diagnostics.count("rows_skipped")
+            good[row], first = False, row + 1
+            try:
+                run(first)
+                return np.flatnonzero(good)
+            except CellError as later:
+                error = later
+
+
+def field_named(schema: Unischema, name: str, option: str) -> UnischemaField:
+    if name not in schema.fields:
+        raise SchemaError(f"{option} names {name!r}, but the fields that are read are {list(schema.fields)}.")
+    return schema.fields[name]
+
+
+def _run(
+    decode: _DecodeColumn,
+    column: pa.Array,
+    row_ids: np.ndarray,
+    draws: tuple[int | str, ...],
+    share: Share,
+    first: int,
+) -> Any:
+    def keys() -> np.ndarray:
+        return order.hash_each(order.derive_key("augment", *draws), row_ids[first:])
+
+    return decode(column.slice(first) if first else column, keys, share)
+
+
+def _decode(codec: Any, field: UnischemaField, column: pa.Array, keys: object, share: Share) -> Any:
+    return codec.decode_column(field, column, share)
+
+
+def _augment(pipeline: ImagePipeline, column: pa.Array, keys: Callable[[], np.ndarray], share: Share) -> Any:
+    return pipeline.run(column, keys(), share)
+
+
+def _with_none(decoded: Any, nulls: np.ndarray) -> np.ndarray:
+    return objects(
+        (None if null else c for c, null in zip(cells(decoded), nulls.tolist(), strict=True)), len(nulls)
+    )

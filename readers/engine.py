@@ -1,0 +1,58 @@
+"""Puts the parts of a read together for one dataset and one set of options. It has no position."""
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+
+import numpy as np
+
+from unischema_io.errors import SchemaError
+from unischema_io.formats.catalog import Catalog
+from unischema_io.predicates import as_predicate
+from unischema_io.readers.budget import Budget
+from unischema_io.readers.diagnostics import Diagnostics
+from unischema_io.readers.finishing import Finisher, Output
+from unischema_io.readers.options import ReaderOptions
+from unischema_io.readers.planning.plan import Layout, Ordering, Planner, Stretch
+from unischema_io.readers.pool import Pool
+from unischema_io.readers.prefetch import Prefetcher
+from unischema_io.readers.selection import Selection
+
+
+class Engine:
+    def __init__(self, catalog: Catalog, options: ReaderOptions, diagnostics: Diagnostics) -> None:
+        self.catalog, self.options, self.diagnostics = catalog, options, diagnostics
+        self.budget = Budget(options.memory_limit)
+        stored = catalog.schema
+        if options.schema_fields is not None:
+            stored = stored.create_schema_view(options.schema_fields)
+        predicate = as_predicate(options.predicate, options.filters)
+        bound = None if predicate is None else predicate.bind(catalog.schema)
+        self.rows = Selection(catalog, catalog, list(stored.as_arrow_schema()), bound, options, diagnostics)
+        self.finisher = Finisher(stored, options, catalog.describe_row, diagnostics)
+        if not self.finisher.schema.fields and options.schema_fields is not None:
+            raise SchemaError("schema_fields selects no field.")
+
+    @cached_property
+    def row_group_batch_size(self) -> int:
+        """The rows of a typical piece, or fewer if those would not fit the budget."""
+        counts = np.sort(self.rows.counts[self.rows.counts > 0])
+        if not len(counts):
+            return 1
+        row_bytes = self.catalog.bytes.sum() / self.catalog.rows.sum()
+        return max(
+            1, min(int(counts[len(counts) // 2]), int(self.budget.window_bytes / 2 / max(row_bytes, 1)))
+        )
+
+    def layout(self, shard_count: int, batch_size: int | None) -> Layout:
+        stream_bytes = self.budget.stream_bytes(len(self.rows.columns) - 1)
+        return Layout(
+            shard_count, batch_size, self.options.last_batch, self.budget.window_bytes, stream_bytes
+        )
+
+    def planner(self, ordering: Ordering) -> Planner:
+        return Planner(self.rows.counts, self.catalog.rows, self.catalog.bytes, ordering)
+
+    def start(self, stretches: Iterator[Stretch], output: Output) -> tuple[Prefetcher, Pool]:
+        pool = Pool.for_options(self.options, self.catalog.store.is_local)
+        finish = partial(self.finisher.finish, output)
+        return Prefetcher(self.rows, stretches, finish, pool, self.budget, self.diagnostics), pool

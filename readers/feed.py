@@ -1,0 +1,197 @@
+"""Loads planned windows ahead of their use, and hands out their rows in the planned order."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from unischema_io.readers.diagnostics import Diagnostics
+from unischema_io.readers.gather import Gatherer
+from unischema_io.readers.planning import order
+from unischema_io.readers.planning.tape import Run
+from unischema_io.readers.planning.windows import Window
+from unischema_io.readers.pool import Pool
+
+# Narrow cells in a large window would miss the CPU's cache on every pick. Each part is permuted while it
+# is fresh in that cache, so that the merge reads in order. Wide cells are moved only once, by the merge.
+_NARROW_CELL_BYTES, _SMALL_WINDOW_ROWS = 32, 2**15
+
+
+class Rows(Protocol):
+    """The rows to be read, piece by piece. The last column is the row's id."""
+
+    @property
+    def columns(self) -> pa.Schema: ...
+
+    @property
+    def row_bytes(self) -> float: ...
+
+    @property
+    def counts(self) -> np.ndarray: ...
+
+    def read(self, piece: int) -> Iterator[pa.RecordBatch]: ...
+
+
+class _Part(NamedTuple):
+    """A loaded run. Its i-th row is row `rows[i]` of batch `chunks[i]`, if these are given."""
+
+    batches: list[pa.RecordBatch]
+    chunks: np.ndarray | None = None
+    rows: np.ndarray | None = None
+
+
+class _Stream:
+    """Reads forward through one piece, from one window to the next."""
+
+    def __init__(self, batches: Iterator[pa.RecordBatch], pool: Pool) -> None:
+        self._batches, self._pool = batches, pool
+        self._rest: pa.RecordBatch | None = None
+        self._position = 0
+
+    def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
+        found = []
+        while self._position < stop:
+            self._pool.check_running()
+            batch = next(self._batches) if self._rest is None else self._rest
+            first, used = max(0, start - self._position), min(len(batch), stop - self._position)
+            if first < used:
+                found.append(batch if used - first == len(batch) else batch.slice(first, used - first))
+            self._rest = batch.slice(used) if used < len(batch) else None
+            self._position += used
+        return found
+
+
+class _LoadedWindow:
+    def __init__(self, window: Window, parts: list[Future[_Part]], start: int, stop: int) -> None:
+        self.parts, self.start, self.stop, self.bytes = parts, start, stop, window.bytes
+        self.key, self._sizes = window.key, window.parts.sizes
+        self._lock = threading.Lock()
+        self._gatherer: Gatherer | None = None
+
+    def take(self, start: int, stop: int) -> list[pa.RecordBatch]:
+        parts = [part.result() for part in self.parts]
+        if self.key is None:
+            return pa.Table.from_batches(parts[0].batches).slice(start, stop - start).to_batches()
+        with self._lock:
+            gatherer = self._gatherer = self._gatherer or self._assemble(parts)
+        chunks, rows = order.merge_order(self.key, self._sizes, start, stop)
+        if self._picks is not None:
+            places = self._firsts[chunks] + rows
+            chunks, rows = self._picks[0][places], self._picks[1][places]
+        return [gatherer.take(chunks, rows)]
+
+    def _assemble(self, parts: list[_Part]) -> Gatherer:
+        self._picks: tuple[np.ndarray, np.ndarray] | None = None
+        self._firsts = np.cumsum(self._sizes) - self._sizes
+        if any(part.rows is not None for part in parts):
+            chunks, rows = np.zeros(self._sizes.sum(), np.int32), np.zeros(self._sizes.sum(), np.int64)
+            first_chunk = 0
+            for part, first in zip(parts, self._firsts.tolist(), strict=True):
+                if part.chunks is not None and part.rows is not None:
+                    chunks[first : first + len(part.rows)] = part.chunks + first_chunk
+                    rows[first : first + len(part.rows)] = part.rows
+                first_chunk += len(part.batches)
+            self._picks = chunks, rows
+        return Gatherer([batch for part in parts for batch in part.batches])
+
+
+class Feed:
+    def __init__(
+        self,
+        source: Rows,
+        windows: Iterator[tuple[Window, int, int]],
+        pool: Pool,
+        ahead_bytes: int,
+        diagnostics: Diagnostics,
+    ) -> None:
+        self._source, self._windows, self._pool, self._diagnostics = source, windows, pool, diagnostics
+        self._ahead_bytes = ahead_bytes
+        self._loaded: deque[_LoadedWindow] = deque()
+        self._upcoming = next(windows, None)
+        self._cohort: object = None
+        self._streams: dict[int, tuple[_Stream, Future[_Part]]] = {}
+        self._is_narrow = source.row_bytes < _NARROW_CELL_BYTES * len(source.columns)
+        nothing = [pa.nulls(0, column.type) for column in source.columns]
+        self._empty: Future[_Part] = Future()
+        self._empty.set_result(_Part([pa.RecordBatch.from_arrays(nothing, schema=source.columns)]))
+
+    def claim(self, count: int) -> Callable[[], pa.RecordBatch]:
+        """Reserve the next rows. The function returned waits for them, and copies them into a new batch."""
+        ranges = []
+        while count:
+            if not self._loaded:
+                self._load_next()
+            window = self._loaded[0]
+            stop = min(window.stop, window.start + count)
+            ranges.append((window, window.start, stop))
+            count, window.start = count - (stop - window.start), stop
+            if stop == window.stop:
+                self._loaded.popleft()
+        return lambda: self._collect(ranges)
+
+    def load_ahead(self) -> None:
+        """Start on as many windows as keep every reader busy, within the budget."""
+        while self._upcoming is not None and self._pool.readers:
+            ahead = list(self._loaded)[1:]
+            if ahead and sum(len(window.parts) for window in ahead) >= 2 * self._pool.readers:
+                return
+            if sum(window.bytes for window in self._loaded) + self._upcoming[0].bytes > self._ahead_bytes:
+                return
+            self._load_next()
+
+    def _collect(self, ranges: list[tuple[_LoadedWindow, int, int]]) -> pa.RecordBatch:
+        parts = [part for window, _, _ in ranges for part in window.parts]
+        self._diagnostics.sample_queue("read", sum(part.done() for part in parts), len(parts))
+        for part in parts:
+            part.result()
+        with self._diagnostics.timing("shuffle"):
+            batches = [batch for window, start, stop in ranges for batch in window.take(start, stop)]
+            is_fresh = len(batches) == 1 and ranges[0][0].key is not None
+            return batches[0] if is_fresh else pa.concat_batches(batches)
+
+    def _load_next(self) -> None:
+        assert self._upcoming is not None
+        window, start, stop = self._upcoming
+        if window.cohort is not self._cohort:
+            self._cohort, self._streams = window.cohort, {}
+        runs = window.parts
+        unread = runs.sizes
+        if window.key is not None and start:  # A resumed pass does not fetch what it has finished.
+            unread = unread - order.merge_counts(window.key, unread, start)
+        moves = self._is_narrow and runs.sizes.sum() > _SMALL_WINDOW_ROWS
+        parts = [self._empty] * len(runs)
+        for index, run in enumerate(runs.runs()):
+            if unread[index]:
+                stream, before = self._streams.pop(index, None) or (self._open(run.piece), self._empty)
+                key = None if window.key is None else window.part_key(index)
+                parts[index] = self._pool.read(self._load, stream, before, run, key, moves)
+                if window.number + 1 < window.count:
+                    self._streams[index] = stream, parts[index]
+        self._loaded.append(_LoadedWindow(window, parts, start, stop))
+        self._upcoming = next(self._windows, None)
+
+    def _open(self, piece: int) -> _Stream:
+        return _Stream(self._source.read(piece), self._pool)
+
+    def _load(self, stream: _Stream, before: Future[_Part], run: Run, key: int | None, moves: bool) -> _Part:
+        before.result()
+        ordinals = None if run.leftover is None else run.ordinals()
+        start, stop = (run.start, run.stop) if ordinals is None else (int(ordinals[0]), int(ordinals[-1]) + 1)
+        with self._diagnostics.timing("read"):
+            batches = stream.read(start, stop)
+        if key is None:
+            return _Part(batches)
+        with self._diagnostics.timing("shuffle"):
+            rows = order.permutation(key, run.stop - run.start)
+            if ordinals is not None:
+                rows = ordinals[rows] - start
+            chunks = np.zeros(len(rows), np.int32)
+            if len(batches) > 1:
+                sizes = np.array([len(batch) for batch in batches])
+                chunks = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)[rows]
+                rows -= (np.cumsum(sizes) - sizes)[chunks]
+            return _Part([Gatherer(batches).take(chunks, rows)]) if moves else _Part(batches, chunks, rows)

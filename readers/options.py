@@ -1,0 +1,113 @@
+"""The options of both readers, defined and checked once."""
+
+import difflib
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from numbers import Integral
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, repr=False)  # No repr, since storage_options may hold secrets.
+class ReaderOptions:
+    """The keywords of `make_reader` and `make_batch_reader`. docs/reading.md describes each."""
+
+    # What
+    schema_fields: Any = None
+    predicate: Any = None
+    filters: Any = None
+    skip_rows: int = 0
+    max_rows: int | None = None
+    sample_ratio: float | None = None
+    # Where
+    format: str | None = None
+    format_options: Mapping[str, Any] | None = None
+    storage_options: Mapping[str, Any] | None = None
+    filesystem: Any = None
+    version: int | None = None
+    # Order
+    shuffle: bool | Literal["global"] = True
+    seed: int | None = 0
+    num_epochs: int | None = 1
+    # Ranks
+    cur_shard: int | Literal["auto"] | None = None
+    shard_count: int | None = None
+    last_batch: Literal["keep", "drop", "pad"] = "keep"
+    reshard_each_epoch: bool = True
+    # Values
+    decode: bool = True
+    with_row_id: bool | str = False
+    augment: Mapping[str, Sequence[Any]] | None = None
+    transform_spec: Any = None
+    fill_nulls: Any = None
+    pad: Mapping[str, Any] | None = None
+    on_bad_rows: Literal["raise", "skip"] = "raise"
+    # Resources
+    reader_pool_type: Literal["thread", "process", "dummy"] = "thread"
+    workers_count: int | None = None
+    memory_limit: int = 2 * 2**30
+    # Cache
+    cache_type: Literal["memory", "local-disk"] | None = None
+    cache_location: str | os.PathLike[str] | None = None
+    cache_size_limit: int | None = None
+    cache_decoded: bool = False
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> "ReaderOptions":
+        known = [field.name for field in fields(cls)]
+        for name in keywords.keys() - known:
+            nearest = difflib.get_close_matches(name, [*known, "batch_size"], n=1)
+            if name == "batch_size":
+                raise TypeError("make_reader yields rows and takes no batch_size. Use make_batch_reader.")
+            raise TypeError(
+                f"Unknown option {name!r}." + (f" Did you mean {nearest[0]!r}?" if nearest else "")
+            )
+        return cls(**keywords)
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            check_choice(name, getattr(self, name), choices)
+        for name, least in _WHOLE_NUMBERS.items():
+            value = getattr(self, name)
+            if value is not None or name in ("skip_rows", "memory_limit"):
+                object.__setattr__(self, name, whole_number(name, value, least))
+        if self.sample_ratio is not None and not 0 < self.sample_ratio <= 1:
+            raise ValueError(f"sample_ratio must be above 0 and at most 1, but is {self.sample_ratio!r}.")
+        for name in ("augment", "pad"):
+            if not isinstance(getattr(self, name), Mapping | None):
+                raise TypeError(f"{name} must be a dict whose keys are field names.")
+        if self.augment and not self.decode:
+            raise ValueError("augment works on decoded images, so it cannot go with decode=False.")
+
+
+def whole_number(name: str, value: Any, least: int | None) -> int:
+    is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())  # As 1e9 is.
+    if isinstance(value, bool) or not is_whole:
+        raise TypeError(f"{name} must be a whole number, but is {value!r}.")
+    if least is not None and int(value) < least:
+        raise ValueError(f"{name} must be {least} or more, but is {value!r}.")
+    return int(value)
+
+
+def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, but is {value!r}.")
+
+
+_CHOICES = {
+    "shuffle": (True, False, "global"),
+    "last_batch": ("keep", "drop", "pad"),
+    "on_bad_rows": ("raise", "skip"),
+    "reader_pool_type": ("thread", "process", "dummy"),
+    "cache_type": (None, "memory", "local-disk"),
+}
+_WHOLE_NUMBERS = {
+    "skip_rows": 0,
+    "max_rows": 0,
+    "seed": None,
+    "num_epochs": 1,
+    "shard_count": 1,
+    "workers_count": 1,
+    "memory_limit": 2**20,
+    "cache_size_limit": 1,
+}

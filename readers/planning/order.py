@@ -1,0 +1,46 @@
+"""Random orders as pure functions of a key. They avoid NumPy's generators, whose streams may change."""
+
+import hashlib
+
+import numpy as np
+
+from unischema_io import _native
+
+
+def derive_key(*parts: int | str) -> int:
+    """A 64-bit key for one purpose. Neighbouring seeds and epochs give unrelated keys."""
+    text = "\0".join(map(str, parts)).encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
+
+
+def permutation(key: int, count: int) -> np.ndarray:
+    out = np.empty(count, np.int64)
+    _native.permutation(key, out)
+    return out
+
+
+def permutation_range(key: int, count: int, start: int, stop: int) -> np.ndarray:
+    """A stretch of a permutation too large to hold. It is not the one that `permutation` gives."""
+    out = np.empty(stop - start, np.int64)
+    _native.permutation_range(key, count, start, out)
+    return out
+
+
+def hash_each(key: int, values: np.ndarray) -> np.ndarray:
+    out = np.empty(len(values), np.uint64)
+    _native.hash_each(key, values, out)
+    return out
+
+
+def merge_order(key: int, sizes: np.ndarray, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+    """For these positions of a random merge of sequences: which sequence is next, and which of its items."""
+    sequences, ordinals = np.empty(stop - start, np.int32), np.empty(stop - start, np.int64)
+    _native.merge_order(key, sizes, start, sequences, ordinals)
+    return sequences, ordinals
+
+
+def merge_counts(key: int, sizes: np.ndarray, position: int) -> np.ndarray:
+    """How many items of each sequence that merge has taken before `position`."""
+    out = np.empty(len(sizes), np.int64)
+    _native.merge_counts(key, sizes, position, out)
+    return out

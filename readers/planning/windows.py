@@ -1,0 +1,130 @@
+"""Cuts a rank's tape into windows: the rows that are in memory, and mixed, together.
+
+Neighbouring runs form a cohort. A cohort that is too large for one window is dealt over several, each with an
+equal part of every run, so that large pieces stream side by side.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from unischema_io.readers.planning import order
+from unischema_io.readers.planning.tape import Leftover, Run, Tape
+
+_FEWEST_RUNS = 16
+# A cohort grows to this many runs and this many rows while they fit one window, but stops at _MOST_RUNS so
+# that the first batch of a dataset of tiny files comes soon.
+_WANTED_RUNS, _WANTED_ROWS, _MOST_RUNS = 32, 8192, 256
+_STREAMS_PER_WINDOW = 4  # Open streams may hold this many times a window's bytes.
+_IN_ORDER_WINDOW_BYTES = 2**24
+_SMALLEST_ROW_BYTES = 256  # Covers a row's id and indexes, and keeps a default window to a million rows.
+
+
+@dataclass(frozen=True)
+class Window:
+    """A part of each run of a cohort. Each part is permuted, and the parts are merged at random."""
+
+    cohort: Tape
+    number: int
+    count: int  # Of windows in the cohort.
+    key: int | None  # None keeps the stored order.
+    bytes: int
+
+    @property
+    def parts(self) -> Tape:
+        cohort = self.cohort
+        return Tape(cohort.pieces, self._cut(self.number), self._cut(self.number + 1), cohort.leftovers)
+
+    def part_key(self, index: int) -> int:
+        return order.derive_key(self.key or 0, index)
+
+    def remainder(self, consumed: int) -> Tape:
+        """What is left of the whole cohort once `consumed` rows of this window are gone."""
+        parts, cohort = self.parts, self.cohort
+        if self.key is None or not consumed:
+            starts = parts.starts + consumed  # In stored order a cohort is one run.
+            left = Tape(cohort.pieces, starts, cohort.stops, cohort.leftovers)
+        else:
+            counts = order.merge_counts(self.key, parts.sizes, consumed).tolist()
+            unread = [
+                Run(run.piece, 0, run.stop - run.start - count, Leftover(run, self.part_key(index), count))
+                for index, (run, count) in enumerate(zip(parts.runs(), counts, strict=True))
+            ]
+            left = Tape.join(
+                [Tape.of_runs(unread), Tape(cohort.pieces, parts.stops, cohort.stops, cohort.leftovers)]
+            )
+        return left[np.flatnonzero(left.sizes)]
+
+    def _cut(self, number: int) -> np.ndarray:
+        return self.cohort.starts + self.cohort.sizes * number // self.count
+
+
+@dataclass(frozen=True)
+class WindowCutter:
+    piece_rows: np.ndarray
+    piece_bytes: np.ndarray
+    window_bytes: int
+    stream_bytes: int  # What a piece holds while it streams; a smaller piece is held whole.
+
+    def windows(self, tape: Tape, key: int | None, position: int) -> Iterator[tuple[Window, int, int]]:
+        """From the window that holds `position` on: each window, and which of its rows are to come."""
+        for _, window, start, stop in self._walk(tape, key, position):
+            yield window, start, stop
+
+    def remainder(self, tape: Tape, key: int | None, position: int) -> Tape:
+        """The rows that come at `position` or later."""
+        for after, window, start, _ in self._walk(tape, key, position):
+            return Tape.join([window.remainder(start), tape[after:]])
+        return tape[:0]
+
+    def _walk(self, tape: Tape, key: int | None, position: int) -> Iterator[tuple[int, Window, int, int]]:
+        sizes = tape.sizes
+        rows = _running(sizes)
+        # Whole numbers throughout, so that every machine cuts alike.
+        row_bytes = -(-self.piece_bytes[tape.pieces] // self.piece_rows[tape.pieces])
+        held = _running(sizes * np.maximum(row_bytes, _SMALLEST_ROW_BYTES))
+        limit = self.window_bytes if key is not None else min(self.window_bytes, _IN_ORDER_WINDOW_BYTES)
+        for first, after in self._cohorts(tape, held, rows, key, position):
+            if rows[after] <= position:
+                continue
+            cohort, cohort_bytes = tape[first:after], int(held[after] - held[first])
+            count = min(max(1, -(-cohort_bytes // limit)), int(cohort.sizes.max()))
+            start = int(rows[first])
+            for number in range(count):
+                stop = int(rows[first] + (sizes[first:after] * (number + 1) // count).sum())
+                if stop > max(start, position):
+                    window_key = None if key is None else order.derive_key(key, first, number)
+                    window = Window(cohort, number, count, window_key, cohort_bytes // count)
+                    yield after, window, max(0, position - start), stop - start
+                start = stop
+
+    def _cohorts(
+        self, tape: Tape, held: np.ndarray, rows: np.ndarray, key: int | None, position: int
+    ) -> Iterator[tuple[int, int]]:
+        if key is None:
+            yield from ((index, index + 1) for index in range(_last_within(rows, 0, position), len(tape)))
+            return
+        source_rows = _running(self.piece_rows[tape.pieces])
+        streams = _running(np.minimum(self.piece_bytes[tape.pieces], self.stream_bytes))
+        first = 0
+        while first < len(tape):
+            fitting = _last_within(held, first, self.window_bytes)
+            wanted = max(first + _WANTED_RUNS, _last_within(source_rows, first, _WANTED_ROWS))
+            possible = max(
+                fitting, first + 1, _last_within(streams, first, _STREAMS_PER_WINDOW * self.window_bytes)
+            )
+            after = min(possible, max(first + _FEWEST_RUNS, min(wanted, fitting, first + _MOST_RUNS)))
+            if len(tape) - after < _FEWEST_RUNS:  # Too few would be left to mix: take them, or share evenly.
+                after = len(tape) if possible == len(tape) else min(after, (first + len(tape) + 1) // 2)
+            yield first, after
+            first = after
+
+
+def _running(values: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(values)])
+
+
+def _last_within(running: np.ndarray, first: int, amount: int) -> int:
+    """The end of the longest stretch from `first` whose sum is at most `amount`."""
+    return int(running.searchsorted(running[first] + amount, "right")) - 1

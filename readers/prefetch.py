@@ -1,0 +1,114 @@
+"""Keeps the pool working on the next blocks, within a budget, and yields them in order.
+
+It has no thread of its own: work is topped up whenever the consumer takes a block.
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from itertools import tee
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from unischema_io.readers.budget import Budget
+from unischema_io.readers.diagnostics import Diagnostics
+from unischema_io.readers.feed import Feed, Rows
+from unischema_io.readers.planning.plan import RankPlan, Stretch
+from unischema_io.readers.pool import Pool
+
+# A block is as long as spreads its fixed costs, and as short as keeps the workers evenly busy. Its length is
+# measured as the pass goes, which is safe because it changes neither the order nor the batches.
+_BLOCK_SECONDS, _BLOCK_BYTES, _GROWTH = 0.02, 2**23, 16
+
+
+class Task(NamedTuple):
+    """What a worker must know to turn some stored rows into the items of consecutive steps."""
+
+    epoch: int
+    sizes: list[int]
+    repeats: int = 0  # The task is one step, to be padded with this many rows.
+    borrowed: bool = False  # The task is one step, whose row is padding too.
+
+
+# Gives the items of a task, and the bytes that they hold.
+Finish = Callable[[pa.RecordBatch, Task, Pool], tuple[list[Any], int]]
+
+
+class _Done(NamedTuple):
+    items: list[Any]
+    bytes: int
+    seconds: float
+
+
+class Prefetcher:
+    def __init__(
+        self,
+        source: Rows,
+        stretches: Iterator[Stretch],
+        finish: Finish,
+        pool: Pool,
+        budget: Budget,
+        diagnostics: Diagnostics,
+    ) -> None:
+        self._stretches, ahead = tee(stretches)
+        windows = (window for plan, first, last in ahead for window in plan.windows(first, last))
+        self._feed = Feed(source, windows, pool, 2 * budget.window_bytes, diagnostics)
+        self._finish, self._pool, self._budget, self._diagnostics = finish, pool, budget, diagnostics
+        self._stretch = next(self._stretches, None)
+        self._running: deque[Future[_Done]] = deque()
+        self._block_steps, self._in_flight = 1, 1  # Until a block has shown what a step costs.
+
+    def next_block(self) -> list[Any] | None:
+        """An item for each of the next steps, or None at the end."""
+        self._top_up()
+        if not self._running:
+            return None
+        self._diagnostics.sample_queue(
+            "output", sum(future.done() for future in self._running), len(self._running)
+        )
+        with self._diagnostics.timing("wait"):
+            done = self._running.popleft().result()
+        self._resize(done)
+        if self._pool.workers:
+            self._top_up()
+        return done.items
+
+    def _resize(self, done: _Done) -> None:
+        steps, most_blocks = len(done.items), 2 * self._pool.workers
+        step_bytes = max(done.bytes / steps, 1)
+        block_bytes = min(_BLOCK_BYTES, self._budget.prefetch_bytes / (most_blocks + 1))
+        affordable = min(block_bytes / step_bytes, _BLOCK_SECONDS * steps / max(done.seconds, 1e-6))
+        self._block_steps = max(1, min(int(affordable), _GROWTH * max(steps, self._block_steps)))
+        self._in_flight = max(
+            1, min(most_blocks, int(self._budget.prefetch_bytes / (step_bytes * self._block_steps)) - 1)
+        )
+
+    def _top_up(self) -> None:
+        while self._stretch is not None and len(self._running) < self._in_flight:
+            plan, first, last = self._stretch
+            task = _cut_task(plan, first, min(last, first + self._block_steps))
+            self._running.append(self._pool.compute(self._work, self._feed.claim(sum(task.sizes)), task))
+            first += len(task.sizes)
+            self._stretch = Stretch(plan, first, last) if first < last else next(self._stretches, None)
+        self._feed.load_ahead()
+
+    def _work(self, collect: Callable[[], pa.RecordBatch], task: Task) -> _Done:
+        batch = collect()
+        started = time.perf_counter()
+        items, size = self._finish(batch, task, self._pool)
+        return _Done(items, max(size, batch.get_total_buffer_size()), time.perf_counter() - started)
+
+
+def _cut_task(plan: RankPlan, first: int, last: int) -> Task:
+    """A task of the first of these steps. A step that needs padding is a task of its own."""
+    sizes = np.diff(plan.steps.positions(plan.rank, first, last)).tolist()
+    full = plan.steps.batch_size or 1
+    if plan.steps.last_batch != "pad" or sizes[-1] == full:
+        return Task(plan.epoch, sizes)
+    if len(sizes) > 1:
+        return Task(plan.epoch, sizes[:-1])
+    rows = max(1, sizes[0])
+    return Task(plan.epoch, [rows], full - rows, borrowed=not sizes[0])

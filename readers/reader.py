@@ -1,0 +1,247 @@
+"""The reader: an iterator over a pass, which counts what its consumer has taken."""
+
+import hashlib
+import json
+import secrets
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from unischema_io.errors import CheckpointError
+from unischema_io.formats.catalog import Catalog
+from unischema_io.readers.blocks import SKIPPED, Convert, as_batches, as_rows
+from unischema_io.readers.diagnostics import Diagnostics
+from unischema_io.readers.engine import Engine
+from unischema_io.readers.finishing import Output
+from unischema_io.readers.options import ReaderOptions, whole_number
+from unischema_io.readers.planning.checkpoint import Checkpoint
+from unischema_io.readers.planning.plan import Ordering
+from unischema_io.readers.planning.position import Position, Route
+from unischema_io.readers.prefetch import Prefetcher
+from unischema_io.readers.ranks import resolve_shard
+from unischema_io.readers.sources import open_source, pin_files
+from unischema_io.schema import Unischema
+
+
+def open_reader(source: Any, batch_size: int | None = None, rows: bool = False, **keywords: Any) -> "Reader":
+    """`source` is what the front doors take, or a catalog."""
+    options = ReaderOptions.from_keywords(keywords)
+    if batch_size is not None:
+        batch_size = whole_number("batch_size", batch_size, 1)
+    shard = resolve_shard(options)
+    catalog = source if isinstance(source, Catalog) else open_source(source, options)
+    return Reader(Engine(catalog, options, Diagnostics()), shard, batch_size, rows)
+
+
+class Reader(Iterator[Any]):
+    """Yields rows or batches as named tuples. No row is read and no thread runs until first needed."""
+
+    def __init__(self, engine: Engine, shard: tuple[int, int], batch_size: int | None, rows: bool) -> None:
+        self._engine, self._batch_size, self.batched_output = engine, batch_size, not rows
+        self.cur_shard, self.shard_count = shard
+        options = self.options = engine.options
+        # 53 bits, which JSON readers that hold numbers as doubles keep whole.
+        seed = secrets.randbits(53) if options.seed is None else options.seed
+        self._has_own_seed = options.seed is None and self.shard_count > 1
+        self._ordering = Ordering(
+            options.shuffle, 0 if self._has_own_seed else seed, seed, options.reshard_each_epoch
+        )
+        self._convert: Convert = as_rows if rows else as_batches
+        self._lock = threading.RLock()
+        self._origin = Position.start_of(0)
+        self._items: deque[Any] = deque()
+        self._delivered = 0  # Steps since the origin, those in `_items` included.
+        self._prefetcher: Prefetcher | None = None
+        self._close_pool: Any = None
+        self._is_closed = False
+
+    @property
+    def schema(self) -> Unischema:
+        """The fields of what is yielded."""
+        return self._engine.finisher.schema
+
+    @property
+    def batch_size(self) -> int | None:
+        """The source rows of a full batch, or None for a row reader."""
+        return (self._batch_size or self._engine.row_group_batch_size) if self.batched_output else None
+
+    @property
+    def steps_consumed(self) -> int:
+        """The steps taken since the pass began, or since a state was loaded."""
+        return self._delivered - len(self._items)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the next item."""
+        return self._route.position_after(self.steps_consumed).epoch
+
+    @property
+    def diagnostics(self) -> dict[str, Any]:
+        """Time and queue fill for each stage, bytes read, cache hits, and the slowest stage."""
+        store = self._engine.catalog.store
+        return {
+            **self._engine.diagnostics.report(),
+            "bytes_read": store.bytes_read,
+            "requests": store.requests,
+        }
+
+    def __len__(self) -> int:
+        """The items that this rank yields in the pass; after `load_state_dict`, in the rest of it."""
+        if self._route.length is None:
+            raise TypeError("A reader with num_epochs=None has no length.")
+        if not self.batched_output and self.options.on_bad_rows == "skip":
+            raise TypeError('A row reader with on_bad_rows="skip" has no length. A batch reader has one.')
+        return self._route.length
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __next__(self) -> Any:
+        with self._lock:
+            while True:
+                if not self._items:
+                    self._refill()
+                item = self._items.popleft()
+                if item is not SKIPPED:
+                    return item
+
+    def __enter__(self) -> "Reader":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop the workers and free what they hold. The state can still be saved."""
+        self._is_closed = True
+        self._end_pool()  # Before the lock, which a thread that waits in `next` is holding.
+        with self._lock:
+            self._pause()
+
+    def reset(self) -> None:
+        """Begin a new pass, with the epoch after the last one that was begun."""
+        with self._lock:
+            position = self._route.position_after(self.steps_consumed)
+            self._move_to(Position.start_of(position.epoch + position.is_mid_epoch))
+
+    def set_epoch(self, epoch: int) -> None:
+        """Begin a pass with this epoch. A state that was just loaded in the same epoch keeps its place."""
+        epoch = whole_number("epoch", epoch, 0)
+        with self._lock:
+            origin = self._origin
+            resumes = origin.epoch == epoch and origin.is_mid_epoch and not self.steps_consumed
+            self._move_to(replace(origin, first_epoch=epoch) if resumes else Position.start_of(epoch))
+
+    def rewind(self) -> None:
+        """Go back to where the pass began, or to the state that was loaded."""
+        with self._lock:
+            self._move_to(self._origin)
+
+    def state_dict(self, steps_consumed: int | None = None) -> dict[str, Any]:
+        """The position as JSON. Behind other prefetching, say how many items of this pass were used."""
+        with self._lock:
+            steps = (
+                self.steps_consumed
+                if steps_consumed is None
+                else whole_number("steps_consumed", steps_consumed, 0)
+            )
+            route = self._route
+            if route.length is not None and steps > route.length:
+                raise ValueError(f"steps_consumed is {steps}, but this pass has {route.length} steps.")
+            catalog = self._engine.catalog
+            return Checkpoint(
+                data=catalog.fingerprint,
+                files=[len(listing.files) for listing in catalog.listings],
+                selection=self._selection(self._engine),
+                ordering=self._ordering,
+                layout=route.layout,
+                position=route.position_after(steps),
+                rank=self.cur_shard if self._has_own_seed else None,
+            ).to_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue from a saved position, with its seed. Ranks, batch size and memory limit may differ."""
+        saved = Checkpoint.from_dict(state)
+        with self._lock:
+            engine = self._engine
+            catalog = pin_files(engine.catalog, saved.files)
+            if catalog.fingerprint != saved.data:
+                raise CheckpointError(
+                    "The state was saved on other data: the dataset was overwritten, or is another one. "
+                    "To go on with this data, start a new epoch with set_epoch()."
+                )
+            if catalog is not engine.catalog:
+                engine = Engine(catalog, self.options, engine.diagnostics)
+            if self._selection(engine) != saved.selection:
+                raise CheckpointError(
+                    "The state was saved with another selection or order. Give the same predicate, filters, "
+                    "skip_rows, sample_ratio, max_rows, shuffle and reshard_each_epoch."
+                )
+            batch_size = (self._batch_size or engine.row_group_batch_size) if self.batched_output else None
+            position = saved.position_under(engine.layout(self.shard_count, batch_size), self.cur_shard)
+            self._move_to(position)
+            self._engine, self._ordering, self._has_own_seed = engine, saved.ordering, saved.rank is not None
+
+    def converted(self, convert: Convert, batch_size: int | None = None) -> None:
+        """For adapters: have the workers make other items from here on, and batches out of a row reader."""
+        with self._lock:
+            self._pause()
+            self._convert = convert
+            if batch_size is not None and batch_size != self._batch_size:
+                state = self.state_dict() if self.steps_consumed or self._origin.is_mid_epoch else None
+                self._batch_size, self.batched_output = whole_number("batch_size", batch_size, 1), True
+                self._move_to(self._origin)
+                if state is not None:
+                    self.load_state_dict(state)
+
+    @cached_property
+    def _route(self) -> Route:
+        layout = self._engine.layout(self.shard_count, self.batch_size)
+        planner = self._engine.planner(self._ordering)
+        return Route(planner, layout, self.cur_shard, self._origin, self.options.num_epochs)
+
+    def _selection(self, engine: Engine) -> str:
+        described = [engine.rows.fingerprint, self.options.shuffle, self.options.reshard_each_epoch]
+        return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:16]
+
+    def _refill(self) -> None:
+        try:
+            items = None if self._is_closed else (self._prefetcher or self._start()).next_block()
+        except BaseException:
+            # The position is kept, so that a later call tries these steps again instead of losing them.
+            self._pause()
+            if not self._is_closed:
+                raise
+        if self._is_closed:
+            raise RuntimeError("The reader was closed.")
+        if items is None:
+            self._pause()
+            raise StopIteration
+        self._items, self._delivered = deque(items), self._delivered + len(items)
+
+    def _start(self) -> Prefetcher:
+        stretches = self._route.stretches(self._delivered)
+        output = Output(self._convert, not self.batched_output, self._ordering.seed)
+        self._prefetcher, pool = self._engine.start(stretches, output)
+        # The collector may run on one of the pool's own threads, which cannot wait for itself.
+        self._close_pool = weakref.finalize(self, pool.close, wait=False)
+        return self._prefetcher
+
+    def _end_pool(self) -> None:
+        pending = self._close_pool and self._close_pool.peek()
+        if pending:
+            pending[1]()
+            self._close_pool.detach()
+
+    def _pause(self) -> None:
+        self._end_pool()
+        self._prefetcher, self._items, self._delivered = None, deque(), self.steps_consumed
+
+    def _move_to(self, origin: Position) -> None:
+        self._pause()
+        self._origin, self._delivered = origin, 0
+        vars(self).pop("_route", None)

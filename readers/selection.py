@@ -1,0 +1,193 @@
+"""Which rows are read at all: the predicate, then `skip_rows`, `sample_ratio` and `max_rows`.
+
+The selection is the same in every epoch and on every rank, and is counted before anything is planned.
+"""
+
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from unischema_io import arrays
+from unischema_io.errors import CellError, DatasetError
+from unischema_io.formats.catalog import Catalog
+from unischema_io.formats.unify import widened
+from unischema_io.predicates import BoundPredicate
+from unischema_io.readers.budget import Budget
+from unischema_io.readers.diagnostics import Diagnostics
+from unischema_io.readers.options import ReaderOptions
+from unischema_io.readers.planning import order
+from unischema_io.readers.pool import Pool
+
+ROW_ID = pa.field("row id", pa.int64(), nullable=False)
+
+
+class Pieces(Protocol):
+    """A catalog, or a cache in front of one."""
+
+    def read(self, number: int, columns: pa.Schema, batch_rows: int) -> Iterator[pa.RecordBatch]: ...
+
+
+class Scan:
+    """Reads some columns of any piece, in batches that fit the budget."""
+
+    def __init__(self, catalog: Catalog, pieces: Pieces, columns: Sequence[pa.Field], budget: Budget) -> None:
+        self.columns = pa.schema([column.with_type(widened(column.type)) for column in columns])
+        self._catalog, self._pieces, self._budget = catalog, pieces, budget
+        widths = {column.name: _width(column.type) for column in catalog.schema.as_arrow_schema()}
+        own = [widths.pop(column.name) for column in columns]
+        fixed = catalog.rows * sum(own)
+        self.bytes = (
+            fixed if all(own) else np.maximum(fixed, catalog.bytes - catalog.rows * sum(widths.values()))
+        )
+
+    def read(self, piece: int) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Each batch, after the number of its first row."""
+        rows = int(self._catalog.rows[piece])
+        batch_rows = self._budget.batch_rows(len(self.columns), rows, max(int(self.bytes[piece]), rows))
+        first = 0
+        for batch in self._pieces.read(piece, self.columns, batch_rows):
+            yield first, batch
+            first += len(batch)
+
+
+class Selection:
+    """Reads the selected rows of each piece. Its batches have the row's id as their last column."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        pieces: Pieces,
+        columns: Sequence[pa.Field],
+        predicate: BoundPredicate | None,
+        options: ReaderOptions,
+        diagnostics: Diagnostics,
+    ) -> None:
+        self._catalog, self._predicate, self._options, self._diagnostics = (
+            catalog,
+            predicate,
+            options,
+            diagnostics,
+        )
+        self._budget = Budget(options.memory_limit)
+        self._scan = Scan(catalog, pieces, columns, self._budget)
+        if predicate is not None:
+            stored = catalog.schema.as_arrow_schema()
+            self._test = Scan(
+                catalog, pieces, [stored.field(name) for name in predicate.fields], self._budget
+            )
+        self._masks: dict[int, np.ndarray] = {}
+        self._sample_key = order.derive_key("sample", options.seed or 0)
+        self.columns = self._scan.columns.append(ROW_ID)
+        self.row_bytes = float(self._scan.bytes.sum() / max(catalog.rows.sum(), 1))
+
+    @property
+    def fingerprint(self) -> list[object]:
+        options = self._options
+        sample = options.sample_ratio and [float(options.sample_ratio), self._sample_key]
+        return [self._predicate and self._predicate.fingerprint, options.skip_rows, sample, options.max_rows]
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """The selected rows of each piece. With a predicate, the first use reads its columns."""
+        counts = self._matching = self._count_matches()
+        self._skipped = _first_rows(counts, self._options.skip_rows)
+        counts = counts - self._skipped
+        if self._options.sample_ratio is not None:
+            # Each piece gives its share to within a row, and so does the whole.
+            ratio = Fraction(str(self._options.sample_ratio))
+            ends = np.cumsum(counts).astype(object) * ratio.numerator + self._sample_key % ratio.denominator
+            counts = np.diff(ends // ratio.denominator, prepend=0).astype(np.int64)
+        self._sampled = counts
+        return counts if self._options.max_rows is None else _first_rows(counts, self._options.max_rows)
+
+    def read(self, piece: int) -> Iterator[pa.RecordBatch]:
+        """The piece's selected rows, in order. A reader of `max_rows` stops before their end."""
+        rows, matching = int(self._catalog.rows[piece]), int(self._matching[piece])
+        skipped, sampled = int(self._skipped[piece]), int(self._sampled[piece])
+        mask = self._mask(piece) if matching < rows else None
+        first_id, seen = int(self._catalog.first_row_id[piece]), -skipped
+        for first, batch in self._scan.read(piece):
+            if sampled < rows:
+                kept = np.arange(len(batch)) if mask is None else _set_bits(mask, first, len(batch))
+                start, seen = seen, seen + len(kept)
+                kept = kept[max(0, -start) :]
+                if sampled < matching - skipped and len(kept):
+                    key = order.derive_key(self._sample_key, piece)
+                    kept = kept[
+                        order.permutation_range(key, matching - skipped, max(0, start), seen) < sampled
+                    ]
+                batch = batch.take(arrays.wrap(kept)) if batch.num_columns else batch.slice(0, len(kept))
+                ids = kept + (first_id + first)
+            else:
+                ids = np.arange(first_id + first, first_id + first + len(batch))
+            yield batch.append_column(ROW_ID, arrays.wrap(ids))
+
+    def _count_matches(self) -> np.ndarray:
+        rows = self._catalog.rows
+        if self._predicate is None or not len(rows):
+            return rows
+        may_match, all_match = self._predicate.prune(rows, self._catalog.statistics)
+        self._diagnostics.count("row_groups_pruned", int((~may_match).sum()))
+        counts = np.where(may_match & all_match, rows, 0)
+        unsure = np.flatnonzero(may_match & ~all_match & (rows > 0))
+        kept = unsure[np.cumsum(rows[unsure] // 8 + 256) <= self._budget.mask_bytes]
+        self._masks = dict.fromkeys(kept.tolist(), np.empty(0, np.uint8))
+
+        def count(piece: int) -> None:
+            with self._diagnostics.timing("select"):
+                mask, counts[piece] = self._evaluate(piece)
+            if piece in self._masks:
+                self._masks[piece] = mask
+
+        with Pool.for_options(self._options, self._catalog.store.is_local) as pool:
+            pool.read_each(count, unsure.tolist(), self._budget.limit // 2 // self._test_bytes(unsure))
+        return counts
+
+    def _test_bytes(self, pieces: np.ndarray) -> int:
+        largest = int(self._test.bytes[pieces].max(initial=1))
+        return min(largest, self._budget.stream_bytes(len(self._test.columns)))
+
+    def _mask(self, piece: int) -> np.ndarray:
+        if piece in self._masks:
+            return self._masks[piece]
+        mask, count = self._evaluate(piece)
+        if count != self._matching[piece]:
+            raise DatasetError(
+                f"The predicate kept {self._matching[piece]} rows of {self._catalog.describe_piece(piece)}, "
+                f"and now {count}. It must depend on the row alone. For a random subset use sample_ratio."
+            )
+        return mask
+
+    def _evaluate(self, piece: int) -> tuple[np.ndarray, int]:
+        """A bit for each row of the piece, and how many are set."""
+        assert self._predicate is not None
+        matches = np.empty(self._catalog.rows[piece], bool)
+        for first, batch in self._test.read(piece):
+            try:
+                matches[first : first + len(batch)] = self._predicate.mask(batch)
+            except CellError as error:
+                where = self._catalog.describe_row(
+                    int(self._catalog.first_row_id[piece]) + first + error.index
+                )
+                raise DatasetError(f"The predicate failed on {where}: {error.reason}") from error
+        return np.packbits(matches), int(np.count_nonzero(matches))
+
+
+def _first_rows(counts: np.ndarray, rows: int) -> np.ndarray:
+    """How many of the first `rows` rows lie in each piece."""
+    return np.diff(np.minimum(np.cumsum(counts), min(rows, 2**62)), prepend=0)
+
+
+def _set_bits(packed: np.ndarray, first: int, count: int) -> np.ndarray:
+    bits = np.unpackbits(packed[first // 8 : (first + count + 7) // 8])
+    return np.flatnonzero(bits[first % 8 : first % 8 + count].view(bool))
+
+
+def _width(kind: pa.DataType) -> int:
+    """The bytes of a cell, or 0 if they vary."""
+    is_fixed = pa.types.is_primitive(kind) or isinstance(kind, pa.FixedSizeBinaryType)
+    return -(-kind.bit_width // 8) if is_fixed and not pa.types.is_null(kind) else 0

@@ -1,0 +1,122 @@
+"""`fill_nulls` and `pad`: the options that make a column fit a tensor."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from unischema_io import arrays
+from unischema_io.codecs.columns import objects
+from unischema_io.errors import SchemaError
+from unischema_io.fields import UnischemaField
+from unischema_io.readers.blocks import Block
+from unischema_io.readers.decode import field_named
+from unischema_io.schema import Unischema
+
+
+class FillNulls:
+    """Takes a value for each field, or one for all the fields of numbers."""
+
+    def __init__(self, schema: Unischema, values: Any) -> None:
+        if not isinstance(values, Mapping):
+            values = {name: values for name, field in schema.fields.items() if field.dtype.kind in "biufc"}
+        fields = {name: field_named(schema, name, "fill_nulls") for name in values}
+        self._fills = [(field, _fitting(field, values[name], "fill_nulls")) for name, field in fields.items()]
+        filled = {name: field._replace(nullable=False) for name, field in fields.items()}
+        self.schema = Unischema(schema.name, {**schema.fields, **filled}.values())
+
+    def __call__(self, block: Block) -> Block:
+        filled = {
+            field.name: _filled(block.columns[field.name], field, value) for field, value in self._fills
+        }
+        return replace(block, columns={**block.columns, **filled})
+
+
+class PadRagged:
+    """Pads each batch to its own longest cell. A length has an entry for each free dimension."""
+
+    def __init__(self, schema: Unischema, values: Mapping[str, Any]) -> None:
+        self._pads = {}
+        fields = dict(schema.fields)
+        for name, value in values.items():
+            field = field_named(schema, name, "pad")
+            free = [axis for axis, size in enumerate(field.shape) if size is None]
+            if not free:
+                raise SchemaError(f"pad names {name!r}, whose shape {field.shape} has no free dimension.")
+            if f"{name}_length" in fields:
+                raise SchemaError(f"pad would add {name}_length, but a field already has that name.")
+            self._pads[name] = field, _fitting(field, value, "pad"), free
+            length_shape = () if len(free) == 1 else (len(free),)
+            fields[f"{name}_length"] = UnischemaField(
+                f"{name}_length", np.int64, length_shape, None, field.nullable
+            )
+        self.schema = Unischema(schema.name, fields.values())
+
+    def __call__(self, block: Block) -> Block:
+        columns = dict(block.columns)
+        for name, (field, value, free) in self._pads.items():
+            cells = (
+                np.asarray(columns[name]).tolist() if columns[name].dtype == object else list(columns[name])
+            )
+            nulls = np.array([cell is None for cell in cells], bool)
+            cells = [_blank(field, value) if cell is None else cell for cell in cells]
+            shapes = np.array([cell.shape for cell in cells], np.int64).reshape(len(cells), len(field.shape))
+            columns[name] = _stacked(cells, shapes, field, value)
+            lengths = np.ascontiguousarray(shapes[:, free[0] if len(free) == 1 else free])
+            if nulls.any():
+                lengths = np.ma.array(lengths)
+                lengths[nulls] = np.ma.masked
+            columns[f"{name}_length"] = lengths
+        return replace(block, columns=columns)
+
+
+def _fitting(field: UnischemaField, value: Any, option: str) -> Any:
+    """The value in the field's dtype. NumPy alone would wrap -1 or truncate 0.5 without a word."""
+    if field.dtype == object:
+        return value
+    try:
+        with np.errstate(all="ignore"):
+            fitted = np.asarray(value).astype(field.dtype)
+        if value is not None and (field.dtype.kind not in "biu" or np.all(fitted == value)):
+            return fitted[()]
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise SchemaError(f"{option} gives {value!r} for field {field.name!r}, which holds {field.dtype}.")
+
+
+def _blank(field: UnischemaField, value: Any) -> Any:
+    """What stands in for a null cell. Its free dimensions are empty, unless the value is a whole cell."""
+    if not field.shape or np.ndim(value) == len(field.shape):
+        return value
+    return np.full([size or 0 for size in field.shape], value, field.dtype)
+
+
+def _filled(column: Any, field: UnischemaField, value: Any) -> Any:
+    if not isinstance(column, np.ndarray):
+        return column
+    if column.dtype != object:
+        return np.where(column.mask, value, column.data) if isinstance(column, np.ma.MaskedArray) else column
+    cells = np.asarray(column).ravel().tolist()
+    if column.ndim > 1 or not field.shape:
+        return objects((value if cell is None else cell for cell in cells), len(cells)).reshape(column.shape)
+    item = field._replace(shape=())
+    return objects(
+        (_blank(field, value) if c is None else _filled(c, item, value) for c in cells), len(cells)
+    )
+
+
+def _stacked(cells: list[np.ndarray], shapes: np.ndarray, field: UnischemaField, value: Any) -> np.ndarray:
+    longest = np.maximum(shapes.max(0, initial=0), [size or 0 for size in field.shape]).tolist()
+    shape = len(cells), *longest
+    out = np.empty(shape, object) if field.dtype == object else arrays.allocate(shape, field.dtype)
+    out[...] = value
+    if any(type(cell) is not np.ndarray for cell in cells):
+        out = np.ma.array(out)
+    if None in field.shape[1:]:
+        for row, cell in enumerate(cells):
+            out[(row, *map(slice, cell.shape))] = cell
+    else:
+        for row, cell in enumerate(cells):
+            out[row, : len(cell)] = cell
+    return out

@@ -1,0 +1,145 @@
+"""From what a user names as a source to a catalog."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from unischema_io import arrays
+from unischema_io.errors import DatasetError, DecodeError
+from unischema_io.formats import format_of, reader_for
+from unischema_io.formats.base import FileListing, FormatReader
+from unischema_io.formats.catalog import Catalog, is_damage
+from unischema_io.formats.unify import unify
+from unischema_io.schema import Unischema
+from unischema_io.storage.files import DataFile
+from unischema_io.storage.listing import Listing, locate
+from unischema_io.storage.partitions import infer_partition_field
+from unischema_io.storage.store import Store
+
+_REQUESTS_IN_FLIGHT = 32
+
+
+def open_catalog(
+    source: Any,
+    *,
+    format: str | None = None,
+    format_options: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    filesystem: Any = None,
+    version: int | None = None,
+) -> Catalog:
+    """List a source, and learn its schema and pieces: from its manifest, else from each file."""
+    store, listings = locate(source, storage_options, filesystem, version)
+    return build_catalog(store, listings, format, format_options or {})
+
+
+def build_catalog(
+    store: Store, listings: Sequence[Listing], format: str | None, format_options: Mapping[str, Any]
+) -> Catalog:
+    format = format or _format_of(store, listings)
+    reader = reader_for(format)(store, format_options)
+    stored: dict[str, pa.Schema] = {}
+    declared: dict[str, Unischema] = {}
+    described, digests, tables = [], [], []
+    for listing in listings:
+        if listing.manifest is None:
+            found = _map_files(store, lambda file: list_file(reader, file), listing.files)
+            pairs = list(zip(listing.files, found, strict=True))
+            stored.update((store.url(file.path), each.schema) for file, each in pairs)
+            listing = replace(
+                listing, files=[replace(f, columns=tuple(each.schema.names)) for f, each in pairs]
+            )
+            table = _piece_table(found)
+            digests += [each.digest for each in found]
+        else:
+            declared[store.url(listing.root)] = listing.manifest.schema
+            table = listing.manifest.read_pieces(store, listing.files, ["rows", "bytes", "locator"])
+            digests += [0] * len(listing.files)  # Their names are unique.
+        described.append(listing)
+        tables.append(table)
+    schema = next(iter(declared.values())) if len(declared) == 1 and not stored else unify(stored, declared)
+    first_files = np.cumsum([0, *(len(listing.files) for listing in described)])
+    file_of = np.concatenate(
+        [_numbers(t, "file") + first for t, first in zip(tables, first_files, strict=False)]
+    )
+    rows = np.concatenate([_numbers(table, "rows") for table in tables])
+    catalog = Catalog(
+        store=store,
+        format=format,
+        format_options=format_options,
+        schema=_with_folder_fields(schema, described),
+        listings=described,
+        digests=digests,
+        file_of=file_of,
+        index_in_file=np.arange(len(file_of)) - np.searchsorted(file_of, file_of),
+        rows=rows,
+        bytes=np.concatenate([_numbers(table, "bytes") for table in tables]),
+        first_row_id=np.cumsum(rows) - rows,
+        locators=pa.concat_arrays([_locators(table) for table in tables]),
+    )
+    vars(catalog)["reader"] = reader  # It has the footers at hand.
+    return catalog
+
+
+def list_file(reader: FormatReader, file: DataFile) -> FileListing:
+    try:
+        return reader.list_pieces(file)
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if not is_damage(error):
+            raise
+        raise DecodeError(f"{reader.store.url(file.path)} is damaged: {error}") from error
+
+
+def _format_of(store: Store, listings: Sequence[Listing]) -> str:
+    examples = {}
+    for listing in listings:
+        if listing.manifest is None:
+            examples.update({format_of(file.path): file.path for file in listing.files})
+        else:
+            examples[listing.manifest.format] = listing.root
+    if len(examples) > 1:
+        found = " and ".join(f"{name} ({store.url(path)})" for name, path in examples.items())
+        raise DatasetError(f"The source mixes {found}. Choose the files of one format with a glob.")
+    return next(iter(examples))
+
+
+def _map_files(
+    store: Store, work: Callable[[DataFile], FileListing], files: Sequence[DataFile]
+) -> list[FileListing]:
+    if store.is_local:
+        return [work(file) for file in files]
+    with ThreadPoolExecutor(_REQUESTS_IN_FLIGHT) as pool:
+        return list(pool.map(work, files))
+
+
+def _piece_table(found: Sequence[FileListing]) -> pa.Table:
+    columns = {
+        "file": np.repeat(np.arange(len(found)), [len(each.rows) for each in found]),
+        "rows": np.array([rows for each in found for rows in each.rows], np.int64),
+        "bytes": np.array([size for each in found for size in each.bytes], np.int64),
+    }
+    table = pa.Table.from_arrays([arrays.wrap(values) for values in columns.values()], list(columns))
+    locators = [locator for each in found for locator in each.locators]
+    return table.append_column("locator", pa.array(locators, pa.binary())) if any(locators) else table
+
+
+def _numbers(table: pa.Table, name: str) -> np.ndarray:
+    column = arrays.single_array(table[name])
+    return arrays.view(column, column.type.to_pandas_dtype()).astype(np.int64)
+
+
+def _locators(table: pa.Table) -> pa.Array:
+    if "locator" not in table.column_names:
+        return pa.nulls(len(table), pa.binary())
+    return arrays.single_array(table["locator"])
+
+
+def _with_folder_fields(schema: Unischema, listings: Sequence[Listing]) -> Unischema:
+    files = [file for listing in listings if listing.manifest is None for file in listing.files]
+    names = dict.fromkeys(name for file in files for name in file.partition if name not in schema.fields)
+    added = [infer_partition_field(name, [file.partition.get(name) for file in files]) for name in names]
+    return Unischema(schema.name, [*schema.fields.values(), *added]) if added else schema

@@ -1,0 +1,77 @@
+"""Column chunks whose bytes in the file already are an Arrow buffer.
+
+A chunk of fixed-width values without nulls, stored plain and uncompressed in one page, ends with exactly
+those values. The writer notes where they start and their CRC-32 in the piece's locator. The reader then
+needs no footer and no decoding, and checks the very bytes that it hands on.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from unischema_io import _native, arrays
+from unischema_io.formats.base import Piece
+from unischema_io.storage.store import Store
+
+# A locator has one entry for each column of the file. A width of 0 marks a column that needs decoding.
+ENTRY = np.dtype([("start", "<i8"), ("width", "<u4"), ("crc", "<u4")])
+
+
+def plain_values(column: pa.Array) -> np.ndarray | None:
+    """The column in Parquet's plain encoding, a row of bytes for each cell, if it can be read directly."""
+    kind = column.type
+    if column.null_count or not (_is_stored_as_is(kind) or pa.types.is_integer(kind)):
+        return None
+    if not _is_stored_as_is(kind):
+        column = column.cast(pa.int32())  # Parquet has no narrower integers.
+    return arrays.view(column, np.uint8, (column.type.byte_width,))
+
+
+def checksums(data: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    out = np.empty(len(starts), np.uint32)
+    _native.crc32_ranges(data, starts, lengths, out)
+    return out
+
+
+def read_columns(
+    store: Store, piece: Piece, fields: Sequence[pa.Field], entries: np.ndarray
+) -> list[pa.Array] | None:
+    """Read these columns, or return None if a checksum differs, so that a full decode can say why."""
+    order = np.argsort(entries["start"])
+    starts = entries["start"][order]
+    lengths = entries["width"][order].astype(np.int64) * piece.rows
+    # Neighbours are read and checked in one call each: forty calls would mostly wait for the GIL.
+    gaps = np.flatnonzero(starts[1:] - (starts + lengths)[:-1] > _LARGEST_HEADER) + 1
+    runs = list(pairwise([0, *gaps.tolist(), len(order)]))
+    spans = [(int(starts[a]), int(starts[b - 1] + lengths[b - 1] - starts[a])) for a, b in runs]
+    columns: dict[int, pa.Array] = {}
+    for (a, b), data in zip(runs, store.read_ranges(piece.file, spans), strict=True):
+        offsets = starts[a:b] - starts[a]
+        if (
+            checksums(np.frombuffer(data, np.uint8), offsets, lengths[a:b]) != entries["crc"][order[a:b]]
+        ).any():
+            return None
+        for index, offset, length in zip(
+            order[a:b].tolist(), offsets.tolist(), lengths[a:b].tolist(), strict=True
+        ):
+            columns[index] = _as_array(data.slice(offset, length), fields[index].type, piece.rows)
+    return [columns[index] for index in range(len(fields))]
+
+
+_LARGEST_HEADER = 4096
+
+
+def _is_stored_as_is(kind: pa.DataType) -> bool:
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        return bool(kind.byte_width >= 4)
+    if pa.types.is_timestamp(kind):
+        return bool(kind.unit != "s")  # Parquet has no seconds.
+    return bool(pa.types.is_fixed_size_binary(kind) or pa.types.is_date32(kind) or pa.types.is_duration(kind))
+
+
+def _as_array(values: pa.Buffer, kind: pa.DataType, rows: int) -> pa.Array:
+    if values.size == rows * kind.byte_width:
+        return pa.Array.from_buffers(kind, rows, [None, values], 0)
+    return arrays.wrap(np.frombuffer(values, np.int32).astype(kind.to_pandas_dtype()))

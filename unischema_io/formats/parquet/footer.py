@@ -1,0 +1,138 @@
+"""What a Parquet footer says of a file: its columns, and its row groups' sizes and statistics."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from unischema_io.errors import DecodeError
+from unischema_io.formats.base import FileListing
+from unischema_io.storage.files import DataFile
+from unischema_io.storage.store import Store
+
+# Spark writes microseconds as INT96. pyarrow's default of nanoseconds silently wraps years after 2262.
+READ_OPTIONS = {"coerce_int96_timestamp_unit": "us", "page_checksum_verification": True, "pre_buffer": False}
+
+_TAIL_BYTES = 2**16
+_LONGEST_BOUND = 4096  # pyarrow keeps no bounds for longer strings.
+_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "INT96": 8, "DOUBLE": 8}
+
+
+def leaf_count(kind: pa.DataType) -> int:
+    """How many Parquet columns an Arrow type takes."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return leaf_count(kind.storage_type)
+    return sum(leaf_count(kind.field(i).type) for i in range(kind.num_fields)) or 1
+
+
+class Footer:
+    def __init__(self, store: Store, file: DataFile) -> None:
+        tail = _read_tail(store, file, _TAIL_BYTES)
+        if tail[-4:].to_pybytes() != b"PAR1":
+            raise DecodeError(
+                f"{store.url(file.path)} is not a Parquet file, or was cut off. "
+                "Remove it, or name the files to read with a glob such as '*.parquet'."
+            )
+        self.size = int.from_bytes(tail[-8:-4].to_pybytes(), "little") + 8
+        if self.size > len(tail):
+            tail = _read_tail(store, file, self.size)
+        tail = tail[-self.size :]
+        parsed = pq.ParquetFile(pa.BufferReader(tail), **READ_OPTIONS)
+        self.metadata = parsed.metadata
+        self.schema = parsed.schema_arrow
+        self._digest = zlib.crc32(tail)
+
+    def listing(self) -> FileListing:
+        # The file's own row count is not used: some writers leave it at 0.
+        rows = [group.num_rows for group in self._groups()]
+        row_bytes, varying = 0, []
+        for index, leaf in enumerate(self.metadata.schema):
+            width = _WIDTHS.get(
+                leaf.physical_type, leaf.length if leaf.physical_type != "BYTE_ARRAY" else None
+            )
+            if width is None or leaf.max_repetition_level:
+                varying.append((index, width))
+            else:
+                row_bytes += width
+        sizes = [
+            max(
+                group.total_byte_size,
+                group.num_rows * row_bytes
+                + sum(_decoded_bytes(group.column(i), width) for i, width in varying),
+            )
+            for group in self._groups()
+        ]
+        return FileListing(self.schema, rows, sizes, [None] * len(rows), self._digest)
+
+    def ranges(self, row_group: int, columns: Sequence[str]) -> list[tuple[int, int]]:
+        """Where these columns of a row group lie, as (start, length)."""
+        group = self.metadata.row_group(row_group)
+        chunks = [group.column(leaf) for name in columns for leaf in self._leaves[name]]
+        return [(_first_byte(chunk), chunk.total_compressed_size) for chunk in chunks]
+
+    def statistics(self, column: str) -> dict[str, pa.Array]:
+        kind = self.schema.field(column).type
+        if pa.types.is_dictionary(kind):
+            kind = kind.value_type
+        if kind.num_fields or isinstance(kind, pa.BaseExtensionType):
+            return {}  # A list's null count mixes null elements, empty lists and null lists.
+        found = [group.column(self._leaves[column][0]).statistics for group in self._groups()]
+        bounds = [self._bounds(each, kind) if each and each.has_min_max else (None, None) for each in found]
+        return {
+            "min": pa.array([low for low, _ in bounds], kind),
+            "max": pa.array([high for _, high in bounds], kind),
+            "nulls": pa.array([s.null_count if s and s.has_null_count else None for s in found], pa.int64()),
+        }
+
+    def _bounds(self, found: pq.Statistics, kind: pa.DataType) -> tuple[Any, Any]:
+        raw = found.min_raw, found.max_raw
+        if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+            try:
+                return raw[0].decode(), raw[1].decode()
+            except UnicodeDecodeError:  # Shortened in the middle of a character.
+                return None, None
+        if pa.types.is_decimal(kind):
+            # Old parquet-mr ordered decimals' bytes wrongly, and pyarrow reports its bounds as valid.
+            is_sound = isinstance(raw[0], int) or (self.metadata.created_by or "").startswith("parquet-cpp")
+            return (found.min, found.max) if is_sound else (None, None)
+        if pa.types.is_unsigned_integer(kind):
+            return raw[0] % 2**kind.bit_width, raw[1] % 2**kind.bit_width
+        if kind in (pa.float32(), pa.float64()):
+            return raw if raw[0] <= raw[1] else (None, None)  # A NaN bound says nothing.
+        is_plain = pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_binary(kind)
+        is_time = pa.types.is_timestamp(kind) or pa.types.is_date32(kind)
+        return raw if is_plain or (is_time and found.physical_type != "INT96") else (None, None)
+
+    def _groups(self) -> Iterator[pq.RowGroupMetaData]:
+        return map(self.metadata.row_group, range(self.metadata.num_row_groups))
+
+    @cached_property
+    def _leaves(self) -> dict[str, range]:
+        leaves, first = {}, 0
+        for field in self.schema:
+            leaves[field.name] = range(first, first := first + leaf_count(field.type))
+        return leaves
+
+
+def _read_tail(store: Store, file: DataFile, size: int) -> pa.Buffer:
+    size = min(size, file.size)
+    return store.read_ranges(file, [(file.size - size, size)])[0]
+
+
+def _first_byte(chunk: pq.ColumnChunkMetaData) -> int:
+    # Some writers give a dictionary offset of 0 for "none".
+    return int(min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset))
+
+
+def _decoded_bytes(chunk: pq.ColumnChunkMetaData, width: int | None) -> int:
+    """A dictionary hides how long its strings are, so their bounds stand in for them."""
+    if width is None:
+        width, found = 8, chunk.statistics if chunk.has_dictionary_page else None
+        if found is not None and found.has_min_max:
+            width += (len(found.min_raw) + len(found.max_raw)) // 2
+        elif found is not None and found.num_values:
+            width += _LONGEST_BOUND
+    return int(max(chunk.total_uncompressed_size, chunk.num_values * width))

@@ -1,0 +1,100 @@
+"""Reads row groups of any Parquet file."""
+
+import io
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import cachetools
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from unischema_io.formats.base import FileListing, FormatReader, Piece
+from unischema_io.formats.parquet import direct
+from unischema_io.formats.parquet.footer import READ_OPTIONS, Footer
+from unischema_io.storage.files import DataFile
+from unischema_io.storage.store import Store
+
+_FOOTER_BYTES = 2**23  # As stored; parsed footers take several times as much.
+
+
+class ParquetReader(FormatReader):
+    extensions = (".parquet", ".parq", ".pq")
+    piece_name = "row group"
+
+    def __init__(self, store: Store, options: Mapping[str, Any]) -> None:
+        super().__init__(store, options)
+        if options:
+            raise ValueError(f"Parquet takes no format_options, but got {', '.join(options)}.")
+        self._footers: cachetools.LRUCache[DataFile, Footer] = cachetools.LRUCache(
+            _FOOTER_BYTES, getsizeof=lambda footer: min(footer.size, _FOOTER_BYTES // 4)
+        )
+        self._footer = cachetools.cached(
+            self._footers, key=lambda file: file, condition=threading.Condition()
+        )(lambda file: Footer(store, file))
+
+    def list_pieces(self, file: DataFile) -> FileListing:
+        return self._footer(file).listing()
+
+    def statistics(self, file: DataFile, column: str) -> Mapping[str, pa.Array]:
+        return self._footer(file).statistics(column)
+
+    def read(self, piece: Piece, columns: pa.Schema, batch_rows: int) -> Iterator[pa.RecordBatch]:
+        found = self._read_directly(piece, columns)
+        names = columns.names
+        if len(found) == len(names):
+            yield pa.RecordBatch.from_arrays(list(found.values()), names)
+            return
+        first = 0
+        for batch in self._decode(piece, [name for name in names if name not in found], batch_rows):
+            cells = [found[name].slice(first, len(batch)) if name in found else batch[name] for name in names]
+            yield pa.RecordBatch.from_arrays(cells, names)
+            first += len(batch)
+
+    def _read_directly(self, piece: Piece, columns: pa.Schema) -> dict[str, pa.Array]:
+        if piece.locator is None:
+            return {}
+        positions = {name: position for position, name in enumerate(piece.file.columns)}
+        entries = np.frombuffer(piece.locator, direct.ENTRY)[[positions[name] for name in columns.names]]
+        usable = np.flatnonzero(entries["width"])
+        # On a remote store a mixed read would wait for two requests in turn.
+        if not len(usable) or (len(usable) < len(entries) and not self.store.is_local):
+            return {}
+        fields = [columns.field(index) for index in usable.tolist()]
+        found = direct.read_columns(self.store, piece, fields, entries[usable])
+        return {field.name: column for field, column in zip(fields, found or (), strict=False)}
+
+    def _decode(self, piece: Piece, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        footer = self._footer(piece.file)
+        is_whole = batch_rows >= piece.rows
+        if self.store.is_local:
+            source, buffer_size = self.store.open_input(piece.file), 2**16
+        else:
+            ranges = footer.ranges(piece.index, names) if is_whole else []
+            source, buffer_size = pa.PythonFile(_Fetched(self.store, piece.file, ranges), "r"), 2**20
+        with source:
+            file = pq.ParquetFile(
+                source, metadata=footer.metadata, buffer_size=0 if is_whole else buffer_size, **READ_OPTIONS
+            )
+            yield from file.iter_batches(batch_rows, [piece.index], names, use_threads=False)
+
+
+class _Fetched(io.RawIOBase):
+    """A remote file with some ranges fetched together, ahead of pyarrow asking for them one by one."""
+
+    def __init__(self, store: Store, file: DataFile, ranges: Sequence[tuple[int, int]]) -> None:
+        self._store, self._file = store, file
+        self._ahead = dict(zip(ranges, store.read_ranges(file, ranges), strict=True))
+        self._position = 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._file.size)[whence]
+        return self._position
+
+    def read_buffer(self, size: int) -> pa.Buffer:
+        wanted = self._position, min(size, self._file.size - self._position)
+        self._position += wanted[1]
+        return self._ahead.pop(wanted, None) or self._store.read_ranges(self._file, [wanted])[0]
+
+    read = read_buffer  # type: ignore[assignment]

@@ -1,0 +1,95 @@
+"""Writes plain Parquet, laid out for reading speed."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from unischema_io import arrays
+from unischema_io.formats.base import SCHEMA_KEY, FormatWriter
+from unischema_io.formats.parquet import direct
+from unischema_io.formats.parquet.footer import leaf_count
+from unischema_io.schema import Unischema
+
+_MB = 2**20
+
+
+class ParquetWriter(FormatWriter):
+    extension = ".parquet"
+
+    def __init__(self, sink: pa.NativeFile, schema: Unischema, compression: str | None) -> None:
+        self._sink = sink
+        self._schema = schema.as_arrow_schema().with_metadata({SCHEMA_KEY: schema.to_json()})
+        self._leaves = _leaves(self._schema)
+        self._tensors = {name for name, field in schema.fields.items() if field.shape}
+        self._auto = compression == "auto"
+        self._compression = compression or "none"
+        self._writer: pq.ParquetWriter | None = None
+        self._page_bytes = _MB
+        self._footers: list[pq.FileMetaData] = []
+        self._locators: list[np.ndarray] = []
+
+    def write_piece(self, table: pa.Table) -> None:
+        writer = self._writer or self._open(table)
+        columns = [arrays.single_array(column) for column in table.columns]
+        writer.write_table(pa.Table.from_arrays(columns, schema=self._schema), row_group_size=len(table))
+        locator = np.zeros(len(columns), direct.ENTRY)
+        for index, column in enumerate(columns if self._auto or self._compression == "none" else []):
+            values = direct.plain_values(column)
+            # pyarrow starts a second page only once the first is full.
+            if values is not None and values.size < self._page_bytes:
+                crc = direct.checksums(values.ravel(), np.array([0]), np.array([values.size]))[0]
+                locator[index] = (0, values.shape[1], crc)
+        self._locators.append(locator)
+
+    def finish(self) -> list[bytes | None]:
+        (self._writer or self._open(self._schema.empty_table())).close()
+        first_leaves = np.cumsum([0, *map(len, self._leaves)]).tolist()
+        for number, locator in enumerate(self._locators):
+            group = self._footers[0].row_group(number)
+            for index in np.flatnonzero(locator["width"]).tolist():
+                chunk = group.column(first_leaves[index])
+                end = chunk.data_page_offset + chunk.total_compressed_size
+                locator["start"][index] = end - group.num_rows * int(locator["width"][index])
+        return [locator.tobytes() if locator["width"].any() else None for locator in self._locators]
+
+    def _open(self, first: pa.Table) -> pq.ParquetWriter:
+        # A small piece gets one page a column, to be read directly. A large one must stream in small pages.
+        if first.nbytes <= max(8 * _MB, first.num_columns * _MB // 8):
+            self._page_bytes = 8 * _MB
+        widest_cell = max(column.nbytes for column in first.columns) // max(len(first), 1)
+        leaves = [
+            (field, leaf) for field, own in zip(self._schema, self._leaves, strict=True) for leaf in own
+        ]
+        packed = [leaf.path for field, leaf in leaves if self._is_worth_packing(field, leaf)]
+        self._writer = pq.ParquetWriter(
+            self._sink,
+            self._schema,
+            compression=dict.fromkeys(packed, "snappy") if self._auto else self._compression,
+            use_dictionary=packed,
+            write_statistics=[leaf.path for field, leaf in leaves if field.name not in self._tensors],
+            write_page_checksum=True,
+            data_page_size=self._page_bytes,
+            max_rows_per_page=self._page_bytes // 4,
+            # The size of a page is checked once a batch, so large cells need small batches.
+            write_batch_size=min(4096, max(1, _MB // max(widest_cell, 1))),
+            metadata_collector=self._footers,
+        )
+        return self._writer
+
+    def _is_worth_packing(self, field: pa.Field, leaf: pq.ColumnSchema) -> bool:
+        """Text and lists shrink well. Images and floats do not, and numbers read fastest as they are."""
+        if leaf.physical_type in ("FLOAT", "DOUBLE"):
+            return False
+        if pa.types.is_nested(field.type):
+            return leaf.physical_type != "BYTE_ARRAY" or leaf.logical_type.type == "STRING"
+        if field.name in self._tensors:
+            return False
+        return leaf.physical_type == "BYTE_ARRAY" or not (self._auto or self._compression == "none")
+
+
+def _leaves(schema: pa.Schema) -> list[list[pq.ColumnSchema]]:
+    """The Parquet columns that each field becomes."""
+    sink = pa.BufferOutputStream()
+    pq.ParquetWriter(sink, schema, store_schema=False).close()
+    columns = iter(pq.read_metadata(pa.BufferReader(sink.getvalue())).schema)
+    return [[next(columns) for _ in range(leaf_count(field.type))] for field in schema]
