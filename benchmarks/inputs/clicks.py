@@ -51,8 +51,13 @@ def parquet_files(setup: Setup, files: int = FILES) -> Source:
 
 
 def dataset(setup: Setup) -> Source:
+    from unischema_io import Unischema, UnischemaField
+
     files = parquet_files(setup)
-    return written_by_us(setup, "clicks", files, lambda: stored_clicks(files))
+    fields = [UnischemaField(name, column.dtype.type, ()) for name, column in clicks(0, 1).items()]
+    return written_by_us(
+        setup, "clicks", files, lambda: stored_clicks(files), schema=Unischema("clicks", fields)
+    )
 
 
 def rare_rows(setup: Setup, source: Source) -> Source:

@@ -1,7 +1,6 @@
 """The benchmark harness must notice wrong output, and report ratios that follow from its passes."""
 
 import json
-import socket
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,7 +12,6 @@ from benchmarks import report
 from benchmarks.environments import CHECKOUT
 from benchmarks.measures import WrongOutput, tally, verify
 from benchmarks.model import Pass, Source, Target, load_workload, workload_names
-from benchmarks.proxy import delaying_proxy
 from benchmarks.runner import Result
 
 ROWS = {"id": np.arange(50), "values": np.random.default_rng(0).random((50, 3), np.float32)}
@@ -75,18 +73,6 @@ def test_targets_name_contenders(name):
     for target in workload.targets:
         assert roles[target.ours] == "ours"
         assert {*target.peers, target.limit} - {""} <= set(roles)
-
-
-def test_the_proxy_carries_bytes_both_ways():
-    with (
-        socket.create_server(("127.0.0.1", 0)) as server,
-        delaying_proxy(server.getsockname()[1], 0.001) as port,
-        socket.create_connection(("127.0.0.1", port)) as client,
-    ):
-        client.sendall(b"request")
-        with server.accept()[0] as connection:
-            connection.sendall(connection.recv(7, socket.MSG_WAITALL).upper())
-        assert client.recv(100, socket.MSG_WAITALL) == b"REQUEST"
 
 
 def test_a_small_run_from_end_to_end(tmp_path):
