@@ -84,6 +84,10 @@ class _Finder:
     def find_all(self, paths: Sequence[str]) -> list[Listing]:
         # The first goes alone, so that the others find its manifest loaded.
         found = [self._find(paths[0]), *self._store.map(self._find, paths[1:])]
+        if any(
+            each.manifest not in (None, self._manifests.get(each.root)) for some in found for each in some
+        ):
+            return self.find_all(paths)  # A commit came between two paths of one dataset.
         merged: list[Listing] = []
         for listing in (listing for listings in found for listing in listings):
             if merged and merged[-1].root == listing.root and merged[-1].manifest is listing.manifest:
@@ -120,7 +124,7 @@ class _Finder:
             else:
                 plain += folder.split_by_owner(files)[1]
         if plain:
-            listings.append(Listing(_with_partitions(plain, base), None, base))
+            listings.append(Listing(with_partitions(plain, base), None, base))
         if listings:
             return listings
         if tree.files or tree.roots or selection.pattern or name_of(path) in self._siblings(path):
@@ -214,7 +218,7 @@ def _outermost(roots: set[str], folder: str) -> str | None:
     return found
 
 
-def _with_partitions(files: list[DataFile], base: str) -> list[DataFile]:
+def with_partitions(files: list[DataFile], base: str) -> list[DataFile]:
     values = cache(lambda folder: parse_folders(relative(folder, base)))
     ordered = sorted(files, key=lambda file: file.path)
     return [DataFile(file.path, file.size, file.version, values(parent_of(file.path))) for file in ordered]

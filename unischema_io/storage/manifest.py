@@ -29,8 +29,8 @@ class Manifest:
         self.description = description
         self.format = description.format
         self.partition_by = description.partition_by
-        self._commits = [*folder.store.map(folder.read_commit, head.extends), head]
-        self.entries = [entry for commit in self._commits for entry in commit.entries]
+        self.commits = [*folder.store.map(folder.read_commit, head.extends), head]
+        self.entries = [entry for commit in self.commits for entry in commit.entries]
         prefix = join(folder.root, "")
         self.files = [
             DataFile(prefix + e.path, e.size, e.adopted[0] if e.adopted else "", e.partition, e.columns)
@@ -63,7 +63,7 @@ class Manifest:
         # With `rows`, a commit that lacks the other columns still has its length.
         wanted = None if columns is None else list(dict.fromkeys(["rows", *columns]))
         table = concat_pieces(
-            store.map(lambda commit: self.folder.read_pieces(commit, wanted, store), self._commits)
+            store.map(lambda commit: self.folder.read_pieces(commit, wanted, store), self.commits)
         )
         owner = np.repeat(np.arange(len(files), dtype=np.int32), counts[chosen])
         if table.num_rows and not np.array_equal(chosen, np.arange(len(counts))):

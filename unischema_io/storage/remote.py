@@ -66,7 +66,10 @@ class RemoteStore(WritableStore):
 
     def resolve(self, url: str) -> str:
         if self._filesystem is None:
-            return self._public(fsspec.url_to_fs(url, **self._options)[1])
+            fs, path = fsspec.url_to_fs(url, **self._options)
+            if fs.storage_options != self.fs.storage_options:
+                raise ValueError(f"{without_secrets(url)} is not on the same server as the sources before it")
+            return self._public(path)
         return self._public(self.fs._strip_protocol(url))
 
     def _public(self, path: str) -> str:

@@ -43,7 +43,9 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 def concurrently(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     items = list(items)
-    if len(items) < 2 or threading.current_thread().name.startswith(_THREAD_NAME):
+    is_nested = threading.current_thread().name.startswith(_THREAD_NAME)
+    is_exiting = not threading.main_thread().is_alive()
+    if len(items) < 2 or is_nested or is_exiting:
         return [work(item) for item in items]
     futures = [_pool(os.getpid()).submit(work, item) for item in items]
     try:

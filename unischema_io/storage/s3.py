@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import IO, Any
@@ -28,7 +28,6 @@ class S3Store(RemoteStore):
         # Retries are ours: botocore's own would multiply with them.
         config = {"max_pool_connections": IN_FLIGHT, "retries": {"total_max_attempts": 1}}
         options = {
-            "use_listings_cache": False,
             **options,
             "config_kwargs": config | options.get("config_kwargs", {}),
         }
@@ -43,22 +42,48 @@ class S3Store(RemoteStore):
         bucket, key, _ = self.fs.split_path(path)
         return self.fs.call_s3(operation, Bucket=bucket, Key=key, **arguments)
 
+    def _list(self, folder: str, delimiter: str) -> tuple[list[DataFile], list[str]]:
+        """s3fs would answer from its cache, and would list the parent of a folder that is not there."""
+        bucket, key, _ = self.fs.split_path(folder)
+        arguments = {"Prefix": join(key, ""), **({"Delimiter": delimiter} if delimiter else {})}
+        files, folders = [], []
+        while page := self._look(
+            lambda _: self.fs.call_s3("list_objects_v2", Bucket=bucket, **arguments), folder
+        ):
+            found = (item for item in page.get("Contents", ()) if not item["Key"].endswith("/"))
+            files += [DataFile(f"{bucket}/{item['Key']}", item["Size"], item["ETag"]) for item in found]
+            folders += [f"{bucket}/{item['Prefix'][:-1]}" for item in page.get("CommonPrefixes", ())]
+            if not page.get("IsTruncated"):
+                break
+            arguments["ContinuationToken"] = page["NextContinuationToken"]
+        return files, folders
+
+    def children(self, folder: str) -> tuple[list[DataFile], list[str]]:
+        return self._list(folder, "/")
+
+    def stat(self, path: str) -> DataFile | None:
+        head = self._look(self._call, path, operation="head_object") if "/" in path else None
+        return DataFile(path, head["ContentLength"], head.get("ETag", "")) if head else None
+
     def walk(self, path: str, selection: Selection | None = None) -> Tree:
         if selection and "**" not in selection.pattern:
             return super().walk(path, selection)
+        try:
+            files = self._list(path, "")[0]
+        except PermissionError:  # A public file may be read where nothing may be listed.
+            if file := self.stat(path):
+                return Tree([file])
+            raise
+        if not files and (file := self.stat(path)):
+            return Tree([file])
         tree = Tree()
-        for found, info in sorted((self._look(self.fs.find, path, detail=True) or {}).items()):
-            names = relative(found, path).split("/")
+        for file in sorted(files, key=lambda file: file.path):
+            names = relative(file.path, path).split("/")
             hidden = next((depth for depth, name in enumerate(names) if is_hidden(name)), None)
-            if hidden is not None:
-                if names[hidden] == METADATA:
-                    tree.roots.add(join(path, *names[:hidden]))
-            elif (
-                info["type"] == "file"
-                and not found.endswith("/")
-                and (not selection or selection.holds(found))
-            ):
-                tree.files.append(self._describe(found, info))
+            if hidden is None and (not selection or selection.holds(file.path)):
+                tree.files.append(file)
+            elif hidden is not None and names[hidden] == METADATA:
+                tree.roots.add(join(path, *names[:hidden]))
         return tree
 
     def _fetch(self, file: DataFile, start: int, stop: int) -> bytes:
@@ -83,6 +108,9 @@ class S3Store(RemoteStore):
                 body.close()
 
         return sync(self.fs.loop, get)
+
+    def delete(self, paths: Iterable[str]) -> None:
+        self.map(partial(self._look, self._call, operation="delete_object"), paths)
 
     def _put_if_absent(self, path: str, content: bytes) -> None:
         self._call(path, "put_object", Body=content, IfNoneMatch="*")

@@ -71,7 +71,7 @@ def batch_columns(batch: Record) -> Columns:
 def chunks_of(schema: Unischema, data: Iterable[Any], partition: int | None = None) -> Iterator[Chunk]:
     """A producer may reuse its buffers for the next item, so what it yields is copied."""
     chunker = _Chunker(schema, partition)
-    keep = size_of if isinstance(data, Sequence) else None
+    is_lazy = not isinstance(data, list | tuple)
     names = list(schema.fields)
     pick = itemgetter(*names) if len(names) > 1 else lambda row: (row[names[0]],)
     scalar = chunker.first_scalar
@@ -86,11 +86,11 @@ def chunks_of(schema: Unischema, data: Iterable[Any], partition: int | None = No
             if (columns := chunker.columns_of(item)) is not None:
                 yield from chunker.of_rows(rows)
                 rows, size = [], 0
-                yield from chunker.of_columns(columns, copied=keep is None)
+                yield from chunker.of_columns(columns, copied=is_lazy)
                 continue
             values = chunker.values_of(item, len(rows))
         if not _SMALL.issuperset(map(type, values)):
-            if keep is None:
+            if is_lazy:
                 values = [value if type(value) in _SMALL else snapshot(value) for value in values]
             size += sum(map(size_of, values))
         rows.append(values)
@@ -117,7 +117,7 @@ class _Chunker:
         named = as_mapping(item)
         if named is None or self.first_scalar is None or (len(named) < 2 and not isinstance(item, Record)):
             return None
-        if not all(getattr(cells, "shape", ()) or isinstance(cells, pa.Array) for cells in named.values()):
+        if not all(getattr(cells, "shape", ()) for cells in named.values()):
             return None
         if list(self._fields)[self.first_scalar] not in named or len(set(map(_length, named.values()))) > 1:
             return None

@@ -8,20 +8,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from unischema_io.errors import DatasetError, SchemaError
-from unischema_io.formats import writer_for
+from unischema_io.errors import DatasetError
 from unischema_io.schema import Unischema
 from unischema_io.storage.commits import Commit, Description, Entry
 from unischema_io.storage.files import DataFile
-from unischema_io.storage.folder import DatasetFolder, is_note, job_of, new_job_id
-from unischema_io.storage.listing import describe_paths
+from unischema_io.storage.folder import DatasetFolder, job_of, new_job_id
 from unischema_io.storage.local import LocalStore
 from unischema_io.storage.manifest import Manifest
-from unischema_io.storage.partitions import check_partition_field
 from unischema_io.storage.paths import join, parent_of
 from unischema_io.storage.pieces import concat_pieces
 from unischema_io.storage.store import Location, open_store
-from unischema_io.writing.appending import schema_after_append
+from unischema_io.writing.checks import already_exists, check_layout, is_free, schema_after_append
 from unischema_io.writing.files import Attempt
 from unischema_io.writing.partition import ended, not_shared
 from unischema_io.writing.task import PartitionResult, WriteSummary, WriteTask
@@ -69,7 +66,7 @@ class WriteJob:
         head = folder.latest()
         stored = head.description if head else None
         if mode != "append" or not stored:
-            if not _is_free(folder, mode, head):
+            if not is_free(folder, mode, head):
                 return None
             stored = None
         names = (partition_by,) if isinstance(partition_by, str) else tuple(partition_by or ())
@@ -84,10 +81,14 @@ class WriteJob:
             ]
             schema = Unischema(merged.name, fields)
         task = WriteTask(folder, new_job_id(), schema, format, names, row_group_size_mb, compression)
-        _check_layout(task)
+        check_layout(task)
         is_new_folder = folder.store.is_local and not os.path.exists(folder.root)
         job = cls(task, mode, set() if mode == "append" else folder.names("running"), is_new_folder)
-        job._register()
+        try:
+            job._register()
+        except BaseException:
+            job.abort()
+            raise
         return job
 
     def _register(self) -> None:
@@ -96,7 +97,6 @@ class WriteJob:
         if folder.names("running") - {job} and not self._store.creates_atomically(
             folder.metadata("running", job)
         ):
-            folder.end([job])
             raise DatasetError(
                 f"Another job is writing to {folder.url}, and this store cannot keep two commits apart. Wait for "
                 "it or, if it has died, clean up with unischema_io.verify_dataset(url, repair=True)."
@@ -173,7 +173,7 @@ class WriteJob:
             elif head and head.description and self._mode != "overwrite":
                 if self._mode == "ignore":
                     return None, []
-                raise _exists(folder)
+                raise already_exists(folder)
             elif self._mode == "overwrite" or self._earlier_jobs:
                 obsolete = self._take_over(head)
             # Whoever stops a job publishes a version next, so it either shows here or wins the race below.
@@ -248,59 +248,3 @@ class WriteJob:
             _log.warning(
                 "Could not tidy up %s: %s. verify_dataset(url, repair=True) does.", self._folder.url, error
             )
-
-
-def _is_free(folder: DatasetFolder, mode: str, head: Commit | None) -> bool:
-    """Whether a job may start a dataset here. Raises unless `mode` asks to do nothing instead."""
-    if mode == "overwrite" or not (head and head.description):
-        tree = folder.store.walk(folder.root)
-        if [file.path for file in tree.files] == [folder.root]:
-            raise DatasetError(f"{folder.url} is a file, and a dataset is a folder. Choose another name.")
-        others = [file.path for file in folder.split_by_owner(tree.files)[1]]
-        if mode in ("append", "overwrite"):
-            entries = Manifest(folder, head, head.description).entries if head and head.description else ()
-            if foreign := [path for path in others if not is_note(path, entries)]:
-                remedy = (
-                    "take them in with unischema_io.index_dataset(url)"
-                    if mode == "append"
-                    else "delete them yourself"
-                )
-                raise DatasetError(
-                    f"Cannot {mode} at {folder.url}: it holds files that another tool wrote, which unischema-io never "
-                    f"deletes or hides ({describe_paths(folder.store, foreign)}). Choose another folder, or {remedy}."
-                )
-            return True
-        if not others:
-            return True
-    if mode == "ignore":
-        return False
-    raise _exists(folder)
-
-
-def _exists(folder: DatasetFolder) -> DatasetError:
-    return DatasetExistsError(
-        f'{folder.url} already exists and holds data. Pass mode="append" or mode="overwrite", or choose another folder.'
-    )
-
-
-class DatasetExistsError(DatasetError, FileExistsError):
-    """The destination of a write with `mode="error"` holds data."""
-
-
-def _check_layout(task: WriteTask) -> None:
-    """Fail now rather than on an executor."""
-    fields = task.schema.fields
-    for name in task.partition_by:
-        if name not in fields or task.partition_by.count(name) > 1:
-            raise SchemaError(
-                f"partition_by takes each of {list(fields)} at most once, and got {list(task.partition_by)}"
-            )
-        check_partition_field(fields[name])
-    if len(task.partition_by) == len(fields):
-        raise SchemaError("partition_by must leave at least one field for the files to hold")
-    try:
-        writer_for(task.format)(pa.BufferOutputStream(), task.file_schema, task.compression).finish()
-    except pa.ArrowException as error:
-        raise ValueError(
-            f"Cannot write {task.format} with compression={task.compression!r}: {error}"
-        ) from None

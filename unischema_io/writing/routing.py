@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 
 from unischema_io.arrays import view
 from unischema_io.errors import EncodeError
-from unischema_io.storage.partitions import folder_name
+from unischema_io.storage.partitions import folder_name, partition_array
 from unischema_io.writing.files import Attempt, FileSeries
 from unischema_io.writing.spill import RUN_BYTES, Spill, runs_of, split
+from unischema_io.writing.task import WriteTask
 
 _LONGEST_FOLDER_NAME = 255  # Bytes.
 
@@ -42,7 +43,7 @@ def write_routed(attempt: Attempt, batches: Iterable[pa.RecordBatch]) -> None:
             return folder.series
 
         for run, is_last in runs_of(batches):
-            keys, groups = _keys_of(run, names)
+            keys, groups = _keys_of(run, attempt.task)
             for key in busy.difference(keys):
                 folders[key].series.close()
                 busy.remove(key)
@@ -67,8 +68,9 @@ def write_routed(attempt: Attempt, batches: Iterable[pa.RecordBatch]) -> None:
             catch_up(folder).close()
 
 
-def _keys_of(batch: pa.RecordBatch, names: Sequence[str]) -> tuple[list[Key], np.ndarray]:
+def _keys_of(batch: pa.RecordBatch, task: WriteTask) -> tuple[list[Key], np.ndarray]:
     """The distinct partition values as text, by first appearance, and each row's number among them."""
+    names = task.partition_by
     groups = np.zeros(len(batch), np.int64)
     for name in names:
         encoded = pc.dictionary_encode(batch[name], null_encoding="encode")
@@ -77,6 +79,10 @@ def _keys_of(batch: pa.RecordBatch, names: Sequence[str]) -> tuple[list[Key], np
     # A new value gets the next number, so the running maximum rises at each first appearance.
     first_rows = np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1))
     texts = [batch[name].take(first_rows).cast(pa.string()).to_pylist() for name in names]
+    for name, values in zip(names, texts, strict=True):
+        partition_array(
+            task.schema.fields[name], values
+        )  # Raises now for text that no reader could take back.
     return list(zip(*texts, strict=True)), groups
 
 

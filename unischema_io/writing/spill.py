@@ -5,6 +5,7 @@ import tempfile
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import IO
 
 import numpy as np
@@ -77,4 +78,5 @@ class Spill:
 
     def close(self) -> None:
         if self._file:
-            self._file.close()
+            with suppress(OSError):  # On a full disk, it fails again to write what nobody needs.
+                self._file.close()

@@ -1,0 +1,102 @@
+"""Compares a dataset's folder with its manifest, and clears away what dead jobs left."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from unischema_io.errors import DatasetError
+from unischema_io.storage.folder import DatasetFolder, is_note, job_of, new_job_id
+from unischema_io.storage.manifest import Manifest, is_unchanged
+from unischema_io.storage.store import Location, open_store
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What is wrong with a dataset. Files are given as URLs."""
+
+    url: str
+    version: int | None  # None before the first commit.
+    unfinished_jobs: list[str]  # They have died, or are still running.
+    leftovers: list[str]  # Written by a job, and in no use.
+    missing: list[str]
+    changed: list[str]  # Resized, rewritten or damaged.
+    foreign: list[str]  # Added by another tool.
+    removed: list[str]  # By a repair.
+
+    @property
+    def ok(self) -> bool:
+        return not (self.unfinished_jobs or self.leftovers or self.missing or self.changed or self.foreign)
+
+
+def verify_dataset(
+    url: Location, repair: bool = False, storage_options: Mapping[str, Any] | None = None
+) -> Verification:
+    """Find what unfinished jobs have left, and files that are missing, resized or another tool's.
+
+    With `repair`, leftovers are removed and the result describes what remains. A repair cannot tell a slow job from
+    a dead one: a write that is under way either commits first, or fails and adds nothing.
+    """
+    folder = DatasetFolder(*open_store(url, storage_options))
+    if not folder.store.names(folder.metadata()):
+        raise DatasetError(
+            f"{folder.url} has no manifest to verify it against. unischema_io.index_dataset(url) makes one."
+        )
+    report, leftovers = _examine(folder)
+    if not repair or not (report.unfinished_jobs or leftovers):
+        return report
+    folder.end(report.unfinished_jobs)
+    known = folder.names("jobs")  # A job is running before it is known, so one that begins now is spared.
+    stopped = known - folder.names("running")
+    _publish_fence(folder)
+    doomed = [path for path, job in _examine(folder)[1].items() if job is None or job in stopped]
+    folder.remove(doomed, *(folder.metadata("drafts", job) for job in folder.names("drafts") & stopped))
+    return replace(_examine(folder)[0], removed=list(map(folder.store.url, doomed)))
+
+
+def _publish_fence(folder: DatasetFolder) -> None:
+    """A job that was stopped just before it would commit now loses the race, looks again and gives up."""
+    while True:
+        head = folder.latest()
+        if folder.publish(new_job_id(), head, head.description if head else None):
+            return
+
+
+def _examine(folder: DatasetFolder) -> tuple[Verification, dict[str, str | None]]:
+    """The report, and each leftover's path with its job, where its name tells one."""
+    store = folder.store
+    running = folder.names("running")
+    before = {file.path: file for file in store.walk(folder.root).files}
+    manifest = Manifest.load(folder)
+    missing, changed = [], []
+    for file, entry in zip(manifest.files, manifest.entries, strict=True) if manifest else ():
+        found = before.pop(file.path, None) or store.stat(file.path)
+        if found is None:
+            missing.append(file.path)
+        elif not is_unchanged(store, entry, found):
+            changed.append(file.path)
+    for commit in manifest.commits if manifest else ():
+        if commit.piece_file:
+            path = folder.metadata("pieces", commit.piece_file.name)
+            try:
+                folder.read_pieces(commit)
+            except FileNotFoundError:
+                missing.append(path)
+            except DatasetError:
+                changed.append(path)
+
+    unlisted = [
+        file for file in before.values() if not is_note(file.path, manifest.entries if manifest else ())
+    ]
+    ours, foreign = folder.split_by_owner(unlisted)
+    leftovers = {file.path: job_of(file.path) for file in ours}
+    for job in folder.names("drafts"):
+        drafts = store.children(folder.metadata("drafts", job))[0]
+        leftovers |= {file.path: job for file in drafts}
+    urls = [
+        sorted(map(store.url, paths))
+        for paths in (leftovers, missing, changed, [file.path for file in foreign])
+    ]
+    version = manifest.version if manifest else None
+    return Verification(
+        folder.url, version, sorted(running), urls[0], urls[1], urls[2], urls[3], []
+    ), leftovers
