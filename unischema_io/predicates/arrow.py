@@ -1,5 +1,6 @@
-"""Plain pyarrow expressions. pyarrow evaluates them, so they mean what they mean to `Table.filter`."""
+"""Plain pyarrow expressions, which mean what they mean to `Table.filter`."""
 
+import re
 from collections.abc import Sequence
 from functools import reduce
 from operator import and_
@@ -13,35 +14,42 @@ from pyarrow import acero, fs
 from unischema_io import arrays
 from unischema_io.errors import SchemaError
 from unischema_io.predicates.decoded import OpaqueTest, distinct_constants
-from unischema_io.predicates.operands import Operand
+from unischema_io.predicates.nodes import Node
+from unischema_io.predicates.operands import Operand, unknown_field
 from unischema_io.predicates.statistics import Pieces, Verdict
+from unischema_io.predicates.translation import translate
 from unischema_io.schema import Unischema
 
 
-class ArrowTest(OpaqueTest):
-    """An expression over the logical columns."""
+def compile_expression(expression: pc.Expression, schema: Unischema) -> Node:
+    """Check an expression, and make it one of our own tests if it is simple enough."""
+    if re.search(r"FieldPath\(\d", str(expression)):
+        raise SchemaError(f"The expression {expression} refers to a field by position. Use its name.")
+    operands = [Operand(schema, name) for name in schema.fields]
+    try:
+        result = _result_type(expression, operands)
+    except pa.ArrowException as error:
+        if missing := re.match(r"No match for FieldRef\.Name\((.*?)\) in ", str(error)):
+            raise unknown_field(schema, missing[1]) from None
+        raise SchemaError(f"The expression {expression} does not fit the dataset: {error}") from error
+    if result != pa.bool_():
+        raise SchemaError(f"The expression {expression} gives {result}, but a predicate must give bool.")
+    # An expression without fields still needs a column to tell the number of rows.
+    used = _used(expression, operands, []) or [min(operands, key=lambda operand: operand.scale is None)]
+    simple = translate(expression, used)
+    return ArrowTest(expression, used) if simple is None else simple._compile(schema)
 
-    def __init__(self, expression: pc.Expression, schema: Unischema) -> None:
-        if "FieldRef.FieldPath(" in str(expression):
-            raise SchemaError(f"The expression {expression} refers to a field by position. Use its name.")
-        operands = [Operand(schema, name) for name in schema.fields]
-        try:
-            result = _result_type(expression, operands)
-        except pa.ArrowException as error:
-            reason = str(error).partition(" in ")[0] if "No match for" in str(error) else error
-            raise SchemaError(
-                f"The expression {expression} does not fit the fields {list(schema.fields)!r:.400}: {reason}"
-            ) from error
-        if result != pa.bool_():
-            raise SchemaError(f"The expression {expression} gives {result}, but a predicate must give bool.")
-        self.expression = expression
-        # An expression without fields still needs a column to tell the number of rows.
-        carrier = min(operands, key=lambda operand: operand.scale is None)
-        self.operands = _used(expression, operands, []) or [carrier]
+
+class ArrowTest(OpaqueTest):
+    """An expression that pyarrow evaluates, over the logical columns."""
+
+    def __init__(self, expression: pc.Expression, operands: list[Operand]) -> None:
+        self.expression, self.operands = expression, operands
         self.fields = tuple(operand.name for operand in self.operands)
 
     def evaluate(self, outcome: bool, batch: pa.RecordBatch) -> np.ndarray:
-        table = pa.Table.from_arrays([operand.column(batch) for operand in self.operands], list(self.fields))
+        columns = [operand.column(batch).cast(operand.type) for operand in self.operands]
+        table = pa.Table.from_arrays(columns, list(self.fields))
         projection = acero.ProjectNodeOptions([self.expression if outcome else ~self.expression])
         source = acero.Declaration("table_source", acero.TableSourceNodeOptions(table))
         result = acero.Declaration("project", projection, [source]).to_table(use_threads=False)

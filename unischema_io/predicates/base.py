@@ -71,7 +71,7 @@ class Predicate(ABC):
         return Joined(False, [other, self])
 
     def __invert__(self) -> Predicate:
-        return Condition(f"~({self!r})", lambda schema: Not(self._compile(schema)))
+        return Condition(f"~({self!r})", partial(_negated, self))
 
     def __bool__(self) -> bool:
         raise TypeError(
@@ -141,9 +141,9 @@ def coerce(predicate: Any) -> Predicate:
         return Condition(repr(predicate), partial(_row_by_row, predicate))
     compute = sys.modules.get("pyarrow.compute")
     if compute and isinstance(predicate, compute.Expression):
-        from unischema_io.predicates.arrow import ArrowTest  # It imports pandas.
+        from unischema_io.predicates.arrow import compile_expression  # It imports pandas.
 
-        return Condition(str(predicate), partial(ArrowTest, predicate))
+        return Condition(str(predicate), partial(compile_expression, predicate))
     if callable(predicate):
         hint = "Wrap a function as in_lambda(['x'], function)."
     elif isinstance(predicate, list | tuple):
@@ -151,6 +151,10 @@ def coerce(predicate: Any) -> Predicate:
     else:
         hint = "Write conditions with col, each in parentheses: (col('x') > 1) & (col('y') == 'a')."
     raise TypeError(f"{predicate!r:.80} is not a predicate. {hint}")
+
+
+def _negated(predicate: Predicate, schema: Unischema) -> Node:
+    return Not(predicate._compile(schema))
 
 
 def _row_by_row(predicate: Any, schema: Unischema) -> Node:

@@ -1,7 +1,7 @@
 """The tests that run on whole columns without decoding them, and prune by bounds."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from unischema_io.errors import SchemaError
 from unischema_io.predicates.keysets import KeySet
-from unischema_io.predicates.literals import exact
+from unischema_io.predicates.literals import NUMBER, exact
 from unischema_io.predicates.nodes import Node
 from unischema_io.predicates.operands import Operand, Span, is_valid
 from unischema_io.predicates.scales import Floats, Keys, common_keys, compare
@@ -85,11 +85,10 @@ class Threshold(ValueTest):
 class Membership(ValueTest):
     """Equality with any of some exact values. One that the field cannot hold matches nothing."""
 
-    def __init__(self, operand: Operand, values: Iterable[Any], on_nan: bool = False) -> None:
+    def __init__(self, operand: Operand, values: Sequence[Any], on_nan: bool = False) -> None:
         super().__init__(operand)
         self.on_nan = on_nan and isinstance(self.scale, Floats)
-        pairs = (self.scale.neighbours(value) for value in values if value == value)
-        self.keys = KeySet(self.scale, (below for below, above in pairs if below == above))
+        self.keys = KeySet(self.scale, values)
 
     def holds(self, keys: Keys) -> np.ndarray:
         found = self.keys.contains(keys)
@@ -111,7 +110,7 @@ class ColumnComparison(Node):
     def __init__(self, left: Operand, symbol: str, right: Operand) -> None:
         if left.ordered_scale().kind != right.ordered_scale().kind:
             raise SchemaError(
-                f"The field {left.name!r} ({left.type}) cannot be compared with {right.name!r} ({right.type})."
+                f"Field {left.name!r} ({left.type}) cannot be compared with {right.name!r} ({right.type})."
             )
         self.left, self.symbol, self.right = left, symbol, right
         self.fields = tuple(dict.fromkeys((left.name, right.name)))
@@ -148,6 +147,8 @@ def literal_reader(operand: Operand) -> Callable[[Any], Any]:
     scale = operand.ordered_scale()
 
     def read(literal: Any) -> Any:
+        if type(literal) is int and scale.kind == NUMBER:
+            return literal
         kind, value = exact(literal)
         if kind != scale.kind:
             raise SchemaError(
@@ -189,6 +190,7 @@ def _verdict(outcome: bool, always: np.ndarray, never: np.ndarray, on_nan: bool,
     may_value = np.all([span.may_value for span in spans], axis=0)
     may_null = np.any([span.may_null for span in spans], axis=0)
     may_nan = np.any([span.may_nan for span in spans], axis=0)
+    may_nan &= np.all([span.may_value | span.may_nan for span in spans], axis=0)  # Null outweighs NaN.
     possible = may_value & ~surely_not
     certain = (surely | ~may_value) & ~may_null
     return (

@@ -37,7 +37,8 @@ def _from_tuples(filters: Any) -> Predicate:
     for group in groups:
         if not isinstance(group, list | tuple) or not group or not all(map(_is_term, group)):
             raise ValueError(
-                f"filters must be a list of (name, operator, value), or a list of such lists; got {filters!r:.200}."
+                "filters must be a list of (name, operator, value), or a list of such lists. "
+                f"Got {filters!r:.200}."
             )
     return Joined(False, [Joined(True, [_term(*term) for term in group]) for group in groups])
 

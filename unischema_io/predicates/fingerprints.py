@@ -49,7 +49,7 @@ def _parts(value: Any) -> Any:
     if isinstance(value, Mapping):
         return list(value.items())
     if isinstance(value, pa.Array):
-        return value.to_pylist()
+        return [repr(value.to_pylist())]
     if isinstance(value, pa.Buffer):
         return [sha256(value).hexdigest()]
     if isinstance(value, np.ndarray | np.generic):
@@ -81,14 +81,15 @@ def _is_users_function(value: Any) -> bool:
 
 
 def _function_parts(function: FunctionType) -> list[Any]:
-    """Its text and the values that it uses. A library's function counts by name, so that it may be upgraded."""
+    """Its text and the values that it uses. A library's function counts by name, to survive an upgrade."""
     code = function.__code__
     parts: list[Any] = [function.__defaults__, function.__kwdefaults__]
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # The variable has no value yet.
             parts.append(cell.cell_contents)
     if not _is_users_function(function):
-        return [function.__name__, *parts] if "<" in function.__qualname__ else [function.__name__]
+        is_anonymous = "<" in function.__qualname__
+        return [_source(code), *parts] if is_anonymous else [function.__name__]
     steps = list(_instructions(code))
     names = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"} & function.__globals__.keys()
     return [_source(code) or _bytecode(steps), {name: function.__globals__[name] for name in names}, *parts]

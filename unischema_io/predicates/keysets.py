@@ -1,6 +1,6 @@
 """A set of keys that is prepared once and then searched for every batch."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,10 +15,10 @@ TABLE_BYTES = 1 << 24
 
 
 class KeySet:
-    """Sorted distinct keys of one scale."""
+    """The sorted keys of some exact values. NaN, and a value that the scale does not have, are left out."""
 
-    def __init__(self, scale: Scale, keys: Iterable[Any]) -> None:
-        self.members = scale.pack(sorted(set(keys)))
+    def __init__(self, scale: Scale, values: Sequence[Any]) -> None:
+        self.members = scale.members(values)
 
     def contains(self, keys: Keys) -> np.ndarray:
         members = self.members

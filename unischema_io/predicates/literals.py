@@ -10,6 +10,8 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
+from unischema_io.codecs.columns import is_null
+
 NUMBER = "a number"
 TEXT = "a str or bytes"
 INSTANT = "a date, datetime or np.datetime64"
@@ -31,12 +33,9 @@ def plain(literal: Any) -> Any:
     """The literal out of its wrapper, and None for each spelling of null."""
     if isinstance(literal, pa.Scalar):
         literal = literal.as_py()
-    elif literal is np.ma.masked:
-        return None
-    elif isinstance(literal, np.ndarray) and not literal.ndim:
+    elif type(literal) is np.ndarray and not literal.ndim:
         literal = literal[()]
-    is_not_a_time = isinstance(literal, np.datetime64 | np.timedelta64 | dt.datetime) and literal != literal
-    return None if is_not_a_time else literal
+    return None if is_null(literal) else literal
 
 
 def exact(literal: Any) -> tuple[str | None, Any]:

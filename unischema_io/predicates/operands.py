@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from decimal import Decimal
 from difflib import get_close_matches
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from unischema_io import arrays
 from unischema_io.codecs import ArrowCodec, ScalarCodec, codec_for
+from unischema_io.codecs.columns import find_nulls
 from unischema_io.errors import SchemaError
 from unischema_io.predicates.literals import DURATION, INSTANT, NUMBER, TEXT
 from unischema_io.predicates.scales import Floats, Keys, Scale, scale_of
@@ -34,11 +35,11 @@ class Span:
 class Operand:
     """One field of a schema. `scale` is None unless its cells are single values that have an order."""
 
+    scale: Scale | None
+
     def __init__(self, schema: Unischema, name: str) -> None:
         if name not in schema.fields:
-            nearest = get_close_matches(str(name), list(schema.fields), n=1)
-            hint = f"Did you mean {nearest[0]!r}?" if nearest else f"It has {list(schema.fields)!r:.400}."
-            raise SchemaError(f"The predicate uses the field {name!r}, which the dataset lacks. {hint}")
+            raise unknown_field(schema, name)
         self.name = name
         self.field = field = schema.fields[name]
         self.codec = codec_for(field)
@@ -59,7 +60,7 @@ class Operand:
 
     def _look(self) -> None:
         self.type = self.logical(pa.nulls(0, self.stored_type)).type
-        self.scale: Scale | None = scale_of(self.type)
+        self.scale = scale_of(self.type)
 
     def _is_stored_as(self, kind: str) -> bool:
         """Whether stored cells are the values. They are not under a user's codec, or for a number as text."""
@@ -72,7 +73,7 @@ class Operand:
             column = self.codec.logical_column(self.field, stored)
             return column.storage if isinstance(column, pa.ExtensionArray) else column
         plain = self.field._replace(codec=self._recoder, nullable=True)
-        values = self.codec.decode_column(self.field, stored) if len(stored) else []
+        values: Any = self.codec.decode_column(self.field, stored) if len(stored) else []
         return self._recoder.logical_column(plain, self._recoder.encode_column(plain, values))
 
     def column(self, batch: pa.RecordBatch) -> pa.Array:
@@ -121,9 +122,14 @@ class Operand:
         return Span(low, high, has_low, has_high, nulls != 0, (nans != 0) & (nulls < pieces.rows), may_value)
 
 
+def unknown_field(schema: Unischema, name: str) -> SchemaError:
+    """The error for a name that the schema does not have."""
+    nearest = get_close_matches(str(name), list(schema.fields), n=1)
+    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"It has {list(schema.fields)!r:.400}."
+    return SchemaError(f"The predicate uses the field {name!r}, which the dataset lacks. {hint}")
+
+
 def is_valid(column: pa.Array) -> np.ndarray:
     """Which cells are not null."""
-    if column.null_count in (0, len(column)):
-        return np.full(len(column), not column.null_count)
-    bits = pa.Array.from_buffers(pa.bool_(), len(column), [None, column.buffers()[0]], 0, column.offset)
-    return arrays.is_true(bits)
+    nulls = find_nulls(column)
+    return np.ones(len(column), bool) if nulls is None else ~nulls

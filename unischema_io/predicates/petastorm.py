@@ -7,16 +7,19 @@ from math import ceil
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from unischema_io.codecs.types import is_text
 from unischema_io.errors import SchemaError
 from unischema_io.predicates.base import Predicate, PredicateBase, coerce
 from unischema_io.predicates.comparisons import Membership
-from unischema_io.predicates.decoded import DecodedTest, cells
-from unischema_io.predicates.expressions import two_valued
-from unischema_io.predicates.literals import TEXT, exact, plain
+from unischema_io.predicates.decoded import DecodedTest
+from unischema_io.predicates.expressions import listed, two_valued
+from unischema_io.predicates.items import SharesItem, item_type_of
+from unischema_io.predicates.literals import TEXT, exact
 from unischema_io.predicates.nodes import IsTrue, Junction, Node, Not
 from unischema_io.predicates.operands import Operand
+from unischema_io.predicates.scales import Scale, scale_of
 from unischema_io.schema import Unischema
 
 BUCKETS = 2**63 - 1
@@ -42,13 +45,7 @@ class in_set(_OnOneField):
         operand = Operand(schema, self._field)
         if operand.scale is None:
             return super()._compile(schema)
-        literals = [literal for literal in map(plain, self._values) if literal is not None]
-        if operand.scale.kind == TEXT:
-            holds_str = operand.field.numpy_dtype is not np.bytes_ and (
-                operand.field.numpy_dtype is np.str_ or is_text(operand.type)
-            )
-            literals = [literal for literal in literals if isinstance(literal, str) == holds_str]
-        values = (value for kind, value in map(exact, literals) if kind == operand.scale.kind)
+        values = _values_of_kind(self._values, operand.scale, operand, operand.type)
         return two_valued(operand, Membership(operand, values), on_null=None in self._values)
 
 
@@ -67,15 +64,18 @@ class in_intersection(_OnOneField):
             raise SchemaError(
                 f"in_intersection needs arrays, but {self._field!r} holds single values. Use in_set."
             )
+        item_type = item_type_of(operand)
+        if item_type is not None and (scale := scale_of(item_type)):
+            return SharesItem(operand, scale, _values_of_kind(self._values, scale, operand, item_type))
         return DecodedTest([operand], self._judge, ("intersection", self._values), user_code=False)
 
-    def _judge(self, column: Any) -> np.ndarray:
-        return np.array([self._shares_item(cell) for cell in cells(column)], bool)
+    def _judge(self, cells: list[Any]) -> np.ndarray:
+        return np.array([self._shares_item(cell) for cell in cells], bool)
 
     def _shares_item(self, cell: Any) -> bool:
         if cell is None:
             return False
-        items = np.ravel(cell)
+        items = cell.compressed() if isinstance(cell, np.ma.MaskedArray) else np.ravel(cell)
         if items.dtype.kind in "mM":  # Equal times in different units need not hash alike.
             return not set(map(exact, self._values)).isdisjoint(map(exact, items[~np.isnat(items)]))
         return not self._values.isdisjoint(items.tolist())
@@ -150,20 +150,25 @@ class in_pseudorandom_split(_OnOneField):
         self._field = predicate_field
 
     def do_include(self, values: Mapping[str, Any]) -> bool:
-        return bool(self._keeps([_text(values[self._field])])[0])
+        return bool(self._judge([values[self._field]])[0])
 
     def _compile(self, schema: Unischema) -> Node:
         source = "split", self._low, self._high
         return DecodedTest([Operand(schema, self._field)], self._judge, source, user_code=False)
 
-    def _judge(self, column: Any) -> np.ndarray:
-        if column.ndim == 1 and column.dtype.kind in "biu":  # These print as Python's own do.
-            return self._keeps(map(str, column.tolist()))
-        return self._keeps(map(_text, cells(column)))
-
-    def _keeps(self, texts: Iterable[str]) -> np.ndarray:
-        digests = (md5(text.encode(), usedforsecurity=False).digest() for text in texts)
+    def _judge(self, cells: list[Any]) -> np.ndarray:
+        digests = (md5(_text(cell).encode(), usedforsecurity=False).digest() for cell in cells)
         return np.array([self._low <= int.from_bytes(d, "big") % BUCKETS < self._high for d in digests], bool)
+
+
+def _values_of_kind(literals: set[Any], scale: Scale, operand: Operand, logical: pa.DataType) -> list[Any]:
+    """The exact values of the literals that Python could find equal to a value of this field."""
+    present = [literal for literal in listed(literals) if literal is not None]
+    if scale.kind == TEXT:
+        declared = operand.field.numpy_dtype
+        holds_str = is_text(logical) if declared is np.object_ else declared is np.str_
+        present = [literal for literal in present if isinstance(literal, str) == holds_str]
+    return [value for kind, value in map(exact, present) if kind == scale.kind]
 
 
 def _checked(predicate: Any) -> Any:

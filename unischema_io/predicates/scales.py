@@ -10,7 +10,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ import pyarrow as pa
 from unischema_io import arrays
 from unischema_io.predicates.literals import DURATION, INSTANT, NUMBER, SECONDS, TEXT, TIME
 
-Keys = np.ndarray | pa.Array
+Keys: TypeAlias = Any  # An np.ndarray or a pa.Array.
 
 OPERATORS = {
     "==": (operator.eq, "equal"),
@@ -44,7 +44,12 @@ class Scale(ABC):
 
     @abstractmethod
     def neighbours(self, value: Any) -> tuple[Any, Any]:
-        """The nearest keys at or below and at or above an exact value that is not NaN. None if there is none."""
+        """The nearest keys at or below and at or above an exact value, or None. The value is not NaN."""
+
+    def members(self, values: Sequence[Any]) -> Keys:
+        """The sorted distinct keys of those exact values that are on this scale."""
+        pairs = (self.neighbours(value) for value in values if value == value)
+        return self.pack(sorted({below for below, above in pairs if below == above}))
 
     def intended(self, literal: Any, value: Any) -> Any:
         """The value that someone who writes this literal means. It differs only for some floats."""
@@ -73,6 +78,12 @@ class Grid(Scale):
         if steps > self.highest:
             return self.highest, None
         return math.floor(steps), math.ceil(steps)
+
+    def members(self, values: Sequence[Any]) -> Keys:
+        if self.step != 1 or isinstance(self, Decimals) or set(map(type, values)) != {int}:
+            return super().members(values)
+        keys = np.sort(self.pack([value for value in values if self.lowest <= value <= self.highest]))
+        return np.delete(keys, np.flatnonzero(keys[1:] == keys[:-1]))
 
 
 class Decimals(Grid):
@@ -199,9 +210,7 @@ def common_keys(left_scale: Any, left: Keys, right_scale: Any, right: Keys) -> t
     if left_scale.kind == TEXT:
         return left, right
     if isinstance(left, pa.Array) or isinstance(right, pa.Array):
-        if getattr(left, "type", None) == getattr(right, "type", None):
-            return left, right
-        return _python_numbers(left), _python_numbers(right)
+        return _common_decimals(left, right)
     ratio = Fraction(left_scale.step) / right_scale.step
     if ratio == 1 and left.dtype == right.dtype:
         return left, right
@@ -211,6 +220,20 @@ def common_keys(left_scale: Any, left: Keys, right_scale: Any, right: Keys) -> t
     with np.errstate(invalid="ignore"):
         left, right = (keys.astype(dtype if fits else object) * factor for keys, factor in sides)
     return left, right
+
+
+def _common_decimals(left: Keys, right: Keys) -> tuple[Keys, Keys]:
+    sides = [keys if isinstance(keys, pa.Array) else arrays.wrap(keys) for keys in (left, right)]
+    if sides[0].type == sides[1].type:
+        return left, right
+    # Arrow would round a decimal to meet a float, and has no decimal of more than 76 digits.
+    if not any(pa.types.is_floating(side.type) for side in sides):
+        scale = max(0, *(getattr(side.type, "scale", 0) for side in sides))
+        whole = max(getattr(side.type, "precision", 20) - getattr(side.type, "scale", 0) for side in sides)
+        if whole + scale <= 76:
+            left, right = (side.cast(pa.decimal256(whole + scale, scale)) for side in sides)
+            return left, right
+    return _python_numbers(left), _python_numbers(right)
 
 
 def _magnitude(integers: np.ndarray) -> int:
