@@ -13,8 +13,9 @@ DONE := .venv/stamps
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 # Without isolation the build folder is reused, so only changed files are compiled.
 INSTALL_PROJECT := $(INSTALL) --no-build-isolation --editable
-# Folders are listed too, so that deleting a file also rebuilds.
-NATIVE := $(shell find native)
+NATIVE := $(shell find native -type f)
+# The install remembers where each module lies, so adding, moving or deleting a source file renames this stamp.
+BUILT := $(DONE)/build-$(firstword $(shell (find -L unischema_io -name '*.py'; find native) | sort | cksum))
 
 NEEDS_local :=
 NEEDS_spark := java $(DONE)/extra-spark
@@ -44,7 +45,7 @@ lint: build $(DONE)/extra-test $(DONE)/extra-lint
 bench: java build $(DONE)/extra-bench
 	@$(BIN)/python -m benchmarks $(WORKLOADS) $(ARGS)
 
-build: $(DONE)/build
+build: $(BUILT)
 
 java:
 	@scripts/system-packages.sh "$(PYTHON)" java
@@ -55,8 +56,9 @@ $(DONE)/venv:
 	$(INSTALL) cmake nanobind ninja scikit-build-core
 	@mkdir -p $(DONE) && touch $@
 
-$(DONE)/build: $(DONE)/venv pyproject.toml $(NATIVE)
+$(BUILT): $(DONE)/venv pyproject.toml $(NATIVE)
 	@scripts/system-packages.sh "$(PYTHON)"
+	@rm -f $(DONE)/build-*
 	$(INSTALL_PROJECT) .
 	@touch $@
 
