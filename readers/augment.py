@@ -8,7 +8,7 @@ A step with torchvision's name has its meaning. The others are MXNet's, and its 
 from collections.abc import Sequence
 from typing import Any
 
-from unischema_io.readers.colour import (
+from unischema_io.readers.images.colour import (
     Normalize,
     Output,
     RandomBrightness,
@@ -19,7 +19,7 @@ from unischema_io.readers.colour import (
     RandomSaturation,
     Standardize,
 )
-from unischema_io.readers.geometry import (
+from unischema_io.readers.images.geometry import (
     CenterCrop,
     CenterCropOrZoom,
     RandomAreaCrop,
@@ -30,7 +30,7 @@ from unischema_io.readers.geometry import (
     RandomVerticalFlip,
     Resize,
 )
-from unischema_io.readers.steps import Step
+from unischema_io.readers.images.steps import Step
 
 __all__ = [
     "CenterCrop",

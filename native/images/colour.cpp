@@ -27,7 +27,8 @@ UNISCHEMA_INLINE void store(float value, uint8_t& out) {
 
 // Rounds to the nearest even, without branches, so that the loop around it is vectorised.
 UNISCHEMA_INLINE void store(float value, Half& out) {
-  const int32_t bits = bit_cast<int32_t>(value), size = std::min(bits & INT32_MAX, 143 << 23);
+  const int32_t bits = bit_cast<int32_t>(value), over = (bits & INT32_MAX) - (143 << 23);
+  const int32_t size = (143 << 23) + (over & over >> 31);  // At most infinity.
   const int32_t subnormal = bit_cast<int32_t>(bit_cast<float>(size) + 0.5f) - (126 << 23);
   const int32_t normal = (size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13;
   const int32_t is_subnormal = (size - (113 << 23)) >> 31;

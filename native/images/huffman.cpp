@@ -17,6 +17,12 @@ constexpr uint8_t kZigzag[64] = {0,  1,  8,  16, 9,  2,  3,  10, 17, 24, 32, 25,
                                  35, 42, 49, 56, 57, 50, 43, 36, 29, 22, 15, 23, 30, 37, 44, 51,
                                  58, 59, 52, 45, 38, 31, 39, 46, 53, 60, 61, 54, 47, 55, 62, 63};
 
+// A leading zero bit means negative.
+UNISCHEMA_INLINE int signed_value(unsigned bits, int mask) {
+  const int value = bits & mask;
+  return value - (mask & ((2 * value - mask) >> 31));
+}
+
 }  // namespace
 
 HuffmanScan::Symbol HuffmanScan::Table::symbol(int length, int index) const {
@@ -31,6 +37,42 @@ HuffmanScan::Symbol HuffmanScan::Table::long_symbol(uint64_t window) const {
   int length = kLookupBits + 1;
   for (int shorter = kLookupBits + 1; shorter < 16; ++shorter) length += code >= code_limits[shorter];
   return symbol(length, (code >> (16 - length)) + index_offsets[length]);
+}
+
+HuffmanScan::Symbol HuffmanScan::Table::symbol_at(unsigned lookup, int start) const {
+  return symbols[(lookup << start) % std::size(symbols)];
+}
+
+HuffmanScan::Run HuffmanScan::Table::run_of(unsigned lookup) const {
+  Run run{0, 0, kBadCode, 0};
+  while (run.bits < kLookupBits && run.advance < kLastCoefficient) {
+    const Symbol next = symbol_at(lookup, run.bits);
+    if (!next.bits || run.bits + next.code_bits() > kLookupBits) break;
+    run = {uint8_t(run.bits + next.bits), uint8_t(run.advance + next.advance), run.advance, 0};
+  }
+  return run;
+}
+
+HuffmanScan::Pair HuffmanScan::Table::pair_of(unsigned lookup) const {
+  Pair pair{0, 0, kBadCode, 0, 0, 0};
+  // A lone symbol leads with a zero, which goes where nothing has been written yet.
+  int lead = 1, lead_value = 0;
+  for (int count = 0; count < 2; ++count) {
+    const Symbol next = symbol_at(lookup, pair.bits);
+    const int sign_end = pair.bits + next.code_bits() + (next.value_mask != 0);
+    if (!next.bits || sign_end > kLookupBits) break;
+    const bool is_negative = !(lookup >> (kLookupBits - sign_end) & 1);
+    pair = {uint8_t(pair.bits + next.bits),
+            uint8_t(pair.advance + next.advance),
+            uint8_t(lead),
+            int8_t(lead_value),
+            next.value_mask,
+            int16_t(is_negative ? -next.value_mask : 0)};
+    if (pair.bits >= kLookupBits || next.advance == kEndOfBlock || next.value_mask > INT8_MAX) break;
+    lead = next.advance;
+    lead_value = signed_value(lookup >> (kLookupBits - next.bits), next.value_mask);
+  }
+  return pair;
 }
 
 void HuffmanScan::Table::build(const JHUFF_TBL& source, bool for_ac) {
@@ -51,14 +93,9 @@ void HuffmanScan::Table::build(const JHUFF_TBL& source, bool for_ac) {
   }
   std::fill(filled, std::end(symbols), Symbol{});
   if (!is_ac) return;
-  for (unsigned window = 0; window < std::size(runs); ++window) {
-    Run run{0, 0, kBadCode, 0};
-    while (run.bits < kLookupBits && run.advance < kLastCoefficient) {
-      const Symbol next = symbols[(window << run.bits) % std::size(symbols)];
-      if (!next.bits || run.bits + next.bits - __builtin_ctz(next.value_mask + 1) > kLookupBits) break;
-      run = {uint8_t(run.bits + next.bits), uint8_t(run.advance + next.advance), run.advance, 0};
-    }
-    runs[window] = run;
+  for (unsigned lookup = 0; lookup < std::size(symbols); ++lookup) {
+    runs[lookup] = run_of(lookup);
+    pairs[lookup] = pair_of(lookup);
   }
 }
 
@@ -72,21 +109,17 @@ UNISCHEMA_INLINE void HuffmanScan::Bits::refill() {
   available |= 56;
 }
 
-UNISCHEMA_INLINE void HuffmanScan::Bits::drop(unsigned count) {
+UNISCHEMA_INLINE unsigned HuffmanScan::Bits::take(unsigned count) {
+  refill();
+  const unsigned taken = window >> (-count & 63);
   window <<= count;
   available -= count;
+  return taken;
 }
 
 UNISCHEMA_INLINE HuffmanScan::Symbol HuffmanScan::Bits::peek(const Table& table) const {
   const Symbol symbol = table.symbols[window >> (64 - kLookupBits)];
   return __builtin_expect(symbol.bits, 1) ? symbol : table.long_symbol(window);
-}
-
-UNISCHEMA_INLINE int HuffmanScan::Bits::take_value(Symbol symbol) {
-  refill();
-  const int mask = symbol.value_mask, value = (window >> (64 - symbol.bits)) & mask;
-  drop(symbol.bits);
-  return value - (mask & ((2 * value - mask) >> 31));  // A leading zero bit means negative.
 }
 
 // Copies the scan without its stuffed zeros and restart markers, so that reading bits needs no branch.
@@ -146,25 +179,32 @@ UNISCHEMA_INLINE const char* HuffmanScan::read_mcu(JBLOCKROW* blocks) {
   bool is_damaged = false;
   for (const Block& block : blocks_) {
     const Symbol dc = bits.peek(*block.dc);
-    last_dc_[block.component] += bits.take_value(dc);
+    last_dc_[block.component] += signed_value(bits.take(dc.bits), dc.value_mask);
     const Table& ac = *block.ac;
-    unsigned index = dc.advance;
+    size_t index = dc.advance;
     JCOEF* coefficients = Keep ? **blocks++ : nullptr;
     if (Keep) coefficients[0] = static_cast<JCOEF>(last_dc_[block.component]);
-    while (index < kLastCoefficient) {
-      if (!Keep) {
-        const Run run = ac.runs[bits.window >> (64 - kLookupBits)];
-        // A block that is full has no end code, and what follows it belongs to the next.
-        if (__builtin_expect(index + run.lead < kLastCoefficient, 1)) {
-          bits.refill();
-          bits.drop(run.bits);
-          index += run.advance;
-          continue;
-        }
+    for (;;) {
+      // A full block has no end code, and what follows it belongs to the next. So near the end of a block,
+      // as for long codes, symbols are read singly.
+      const size_t lookup = bits.window >> (64 - kLookupBits);
+      int value = 0;
+      if (const Run& run = ac.runs[lookup];
+          !Keep && __builtin_expect(index + run.lead < kLastCoefficient, 1)) {
+        index += run.advance;
+        bits.take(run.bits);
+      } else if (const Pair& pair = ac.pairs[lookup];
+                 Keep && __builtin_expect(index + pair.lead < kLastCoefficient, 1)) {
+        coefficients[kZigzag[index + pair.lead]] = pair.lead_value;
+        index += pair.advance;
+        value = (bits.take(pair.bits) & pair.value_mask) + pair.value_offset;
+      } else if (index < kLastCoefficient) {
+        const Symbol symbol = bits.peek(ac);
+        index += symbol.advance;
+        value = signed_value(bits.take(symbol.bits), symbol.value_mask);
+      } else {
+        break;
       }
-      const Symbol symbol = bits.peek(ac);
-      const int value = bits.take_value(symbol);
-      index += symbol.advance;
       if (index > kLastCoefficient) break;
       if (Keep) coefficients[kZigzag[index]] = value;
     }

@@ -13,8 +13,8 @@
 
 namespace unischema::images {
 
-// Stands in for libjpeg's entropy decoder. It takes one table look-up a coefficient, passes over blocks
-// outside the crop several coefficients at a time, and jumps over whole restart intervals.
+// Stands in for libjpeg's entropy decoder. One table look-up decodes up to two coefficients, or passes over
+// several in a block outside the crop. Restart intervals outside the crop are not read at all.
 class HuffmanScan {
  public:
   // Call after jpeg_start_decompress, which validates the tables. `columns` counts MCUs.
@@ -31,6 +31,7 @@ class HuffmanScan {
   struct Symbol {
     uint8_t bits, advance;
     uint16_t value_mask;
+    int code_bits() const { return bits - __builtin_ctz(value_mask + 1); }
   };
 
   // All the symbols whose codes lie in one look-up. `lead` is the advance of all but the last.
@@ -38,13 +39,25 @@ class HuffmanScan {
     uint8_t bits, advance, lead, unused;
   };
 
+  // One or two symbols: the first lies whole in one look-up, and the last up to its sign.
+  struct Pair {
+    uint8_t bits, advance, lead;
+    int8_t lead_value;
+    uint16_t value_mask;
+    int16_t value_offset;
+  };
+
   struct Table {
     void build(const JHUFF_TBL& source, bool is_ac);
     Symbol symbol(int length, int index) const;
     Symbol long_symbol(uint64_t window) const;
+    Symbol symbol_at(unsigned lookup, int start) const;
+    Run run_of(unsigned lookup) const;
+    Pair pair_of(unsigned lookup) const;
 
     Symbol symbols[1 << kLookupBits];
     Run runs[1 << kLookupBits];
+    Pair pairs[1 << kLookupBits];
     uint32_t code_limits[17];
     int32_t index_offsets[17];
     JHUFF_TBL built_from{};
@@ -53,9 +66,8 @@ class HuffmanScan {
 
   struct Bits {
     void refill();
-    void drop(unsigned count);
     Symbol peek(const Table& table) const;
-    int take_value(Symbol symbol);
+    unsigned take(unsigned count);
 
     const uint8_t* next;
     uint64_t window;

@@ -13,6 +13,8 @@ namespace {
 
 // Every scan of a progressive file walks the whole image. Real files have about ten.
 constexpr int kMaxScans = 256;
+// Below this, building our larger Huffman tables may cost more than they save.
+constexpr size_t kOwnHuffmanBytes = 6000;
 
 // How libjpeg's `jpeg_entropy_decoder` begins, in every release from 6b to libjpeg-turbo 3. Its header,
 // jpegint.h, is not installed everywhere.
@@ -136,7 +138,7 @@ Pixels decode_jpeg(Bytes file, Shape shape, Span rows, Span columns, int shrink,
     width = std::min<int64_t>(columns.stop + margin, jpeg.output_width) - left;
     jpeg_crop_scanline(&jpeg, &left, &width);
   });
-  if (is_one_huffman_scan && use_own_decoders) {
+  if (is_one_huffman_scan && file.size >= kOwnHuffmanBytes && use_own_decoders) {
     const int64_t mcu_width = DCTSIZE / shrink * (jpeg.num_components == 1 ? 1 : jpeg.max_h_samp_factor);
     decompressor.use_own_huffman({left / mcu_width, (left + width - 1) / mcu_width + 1});
   }

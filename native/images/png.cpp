@@ -13,24 +13,35 @@
 namespace unischema::images {
 namespace {
 
-UNISCHEMA_INLINE int paeth(int left, int above, int corner) {
+// The samples of one pixel. Vectors keep the compiler from branching on them, on any processor.
+using Samples = int16_t __attribute__((vector_size(8)));
+using Octets = uint8_t __attribute__((vector_size(4)));
+
+// Of three channels it reads a fourth byte too, which here always exists.
+template <int Channels>
+UNISCHEMA_INLINE Samples load_pixel(const uint8_t* at) {
+  if (Channels == 1) return Samples{at[0]};
+  Octets octets;
+  std::memcpy(&octets, at, sizeof octets);
+  return __builtin_convertvector(octets, Samples);
+}
+
+UNISCHEMA_INLINE Samples paeth(Samples left, Samples above, Samples corner) {
   // The specification's three distances, rearranged so that little depends on `left`, the previous result.
-  const int threshold = 3 * corner - above - left, low = std::min(left, above), high = std::max(left, above);
-  const int unless_high = high <= threshold ? low : corner;
-  return threshold <= low ? high : unless_high;
+  const Samples threshold = 3 * corner - above - left;
+  const Samples low = left < above ? left : above, high = left > above ? left : above;
+  return threshold > low ? (high > threshold ? corner : low) : high;
 }
 
 template <int Channels, typename Predict>
 UNISCHEMA_INLINE void add_prediction(const uint8_t* in, const uint8_t* above, int64_t size, uint8_t* out,
                                      Predict predict) {
-  int left[Channels] = {}, corner[Channels] = {};
+  Samples left{}, corner{};
   for (int64_t x = 0; x < size; x += Channels) {
-#pragma GCC unroll 4
-    for (int c = 0; c < Channels; ++c) {
-      const int up = above[x + c];
-      out[x + c] = left[c] = uint8_t(in[x + c] + predict(left[c], up, corner[c]));
-      corner[c] = up;
-    }
+    const Samples up = load_pixel<Channels>(above + x);
+    left = (load_pixel<Channels>(in + x) + predict(left, up, corner)) & 255;
+    for (int c = 0; c < Channels; ++c) out[x + c] = left[c];
+    corner = up;
   }
 }
 
@@ -43,16 +54,17 @@ bool unfilter(const uint8_t* in, const uint8_t* above, int64_t height, int64_t s
         std::memcpy(out, in, size);
         break;
       case PNG_FILTER_VALUE_SUB:
-        add_prediction<Channels>(in, above, size, out, [](int left, int, int) { return left; });
+        add_prediction<Channels>(in, above, size, out, [](auto left, auto, auto) { return left; });
         break;
       case PNG_FILTER_VALUE_UP:
         for (int64_t x = 0; x < size; ++x) out[x] = in[x] + above[x];
         break;
       case PNG_FILTER_VALUE_AVG:
-        add_prediction<Channels>(in, above, size, out, [](int left, int up, int) { return (left + up) / 2; });
+        add_prediction<Channels>(in, above, size, out,
+                                 [](auto left, auto up, auto) { return (left + up) >> 1; });
         break;
       case PNG_FILTER_VALUE_PAETH:
-        add_prediction<Channels>(in, above, size, out, [](int a, int b, int c) { return paeth(a, b, c); });
+        add_prediction<Channels>(in, above, size, out, [](auto... known) { return paeth(known...); });
         break;
       default:
         return false;

@@ -70,50 +70,67 @@ void copy_window(const Source& source, const Stage& stage, uint8_t* out) {
   kByChannels[source.shape.channels - 1](source, stage, out);
 }
 
-// The mean difference between neighbouring samples, over a few dozen rows.
-double roughness(Pixels pixels, Span rows, Span columns) {
-  const int64_t size = (columns.size() - 1) * pixels.channels;
-  int64_t total = 0, count = 1;
-  for (int64_t y = rows.start; y + 1 < rows.stop; y += rows.size() / 32 | 1, count += 2 * size) {
-    const uint8_t *row = pixels.at(y, columns.start), *right = row + pixels.channels,
-                  *below = row + pixels.stride;
-    int sum = 0;
-    for (int64_t x = 0; x < size; ++x) sum += std::abs(row[x] - right[x]) + std::abs(row[x] - below[x]);
-    total += sum;
-  }
-  return double(total) / count;
-}
+bool overshoots(Filter filter) { return filter == Filter::kBicubic || filter == Filter::kLanczos; }
 
-// A JPEG decodes faster at a half, a quarter or an eighth of its size. The error that this adds grows with
-// the image's roughness, and falls with the square of the reduction that is left to the filter.
-constexpr double kLeastReductionLeft = 1.5, kRoughnessAllowed = 1.6;
+// A JPEG decodes faster at half its size. That is tried where it should change the result by well under a
+// level, and kept only if the decoded pixels bear this out.
+class Halving {
+ public:
+  Halving(const Source& source, const Stage& stage) {
+    const double left =
+        std::min(double(stage.y.box_size) / stage.y.resized, double(stage.x.box_size) / stage.x.resized) / 2;
+    // The error grows with the image's roughness, and falls with the square of the reduction that is left.
+    roughness_allowed_ = left * left * (overshoots(stage.filter) ? 1.1 : 2.2);
+    const double bits_per_pixel = 8.0 * source.bytes.size / (source.shape.height * source.shape.width);
+    is_promising_ = source.is_encoded && is_jpeg(source.bytes) && left >= 1.75 &&
+                    (stage.filter == Filter::kBilinear || overshoots(stage.filter)) &&
+                    bits_per_pixel < kMostBitsPerPixel &&
+                    bits_per_pixel * kRoughnessPerBit < roughness_allowed_;
+  }
+
+  bool is_promising() const { return is_promising_; }
+
+  // Samples a few dozen rows. Roughness is the mean difference between neighbours.
+  bool is_faithful(Pixels halved, Span rows, Span columns) const {
+    const int64_t size = (columns.size() - 1) * halved.channels;
+    int64_t roughness = 0, clipping = 0, count = 0;
+    for (int64_t y = rows.start; y + 1 < rows.stop; y += rows.size() / 32 | 1, count += size) {
+      const uint8_t *row = halved.at(y, columns.start), *right = row + halved.channels,
+                    *below = row + halved.stride;
+      int row_roughness = 0, row_clipping = 0;
+      for (int64_t x = 0; x < size; ++x) {
+        const int differences = std::abs(row[x] - right[x]) + std::abs(row[x] - below[x]);
+        row_roughness += differences;
+        // Detail that would be clipped at black or white is averaged away first, which shifts the level.
+        row_clipping += std::max(differences - std::min<int>(row[x], 255 - row[x]), 0);
+      }
+      roughness += row_roughness, clipping += row_clipping;
+    }
+    return roughness <= 2 * roughness_allowed_ * count && clipping <= kClippingAllowed * count;
+  }
+
+ private:
+  static constexpr double kMostBitsPerPixel = 5, kRoughnessPerBit = 3.5, kClippingAllowed = 6;
+
+  double roughness_allowed_;
+  bool is_promising_;
+};
 
 void resize_window(const Source& source, const Stage& stage, uint8_t* out) {
-  const double reduction =
-      std::min(double(stage.y.box_size) / stage.y.resized, double(stage.x.box_size) / stage.x.resized);
-  const bool overshoots = stage.filter == Filter::kBicubic || stage.filter == Filter::kLanczos;
-  const bool may_shrink =
-      source.is_encoded && is_jpeg(source.bytes) && (stage.filter == Filter::kBilinear || overshoots);
-  // Sharper filters keep more of the detail that shrinking loses.
-  const double sharpness = overshoots ? 2 : 1;
-  const auto shrink_for = [&](double rough, int shrink) {
-    const auto fits = [&](double left) {
-      return left >= kLeastReductionLeft && rough * sharpness <= kRoughnessAllowed * left * left;
-    };
-    while (shrink > 1 && !fits(reduction / shrink)) shrink /= 2;
-    return shrink;
-  };
-
   thread_local Taps rows, columns;
-  for (int shrink = may_shrink ? shrink_for(0, 8) : 1;;) {
+  const auto decode = [&](int shrink) {
     rows.build(stage.y, stage.filter, shrink);
     columns.build(stage.x, stage.filter, shrink);
-    const Pixels pixels = fetch(source, rows.source, columns.source, shrink);
-    const int allowed = shrink > 1 ? shrink_for(roughness(pixels, rows.source, columns.source), shrink) : 1;
-    // Overshoot is clipped between the passes, so there their order shows, and must be Pillow's.
-    if (allowed == shrink) return resample(pixels, rows, columns, !overshoots, out);
-    shrink = allowed;
-  }
+    return fetch(source, rows.source, columns.source, shrink);
+  };
+  const Halving halving(source, stage);
+  Pixels pixels = decode(halving.is_promising() ? 2 : 1);
+  if (halving.is_promising() && !halving.is_faithful(pixels, rows.source, columns.source)) pixels = decode(1);
+  // Overshoot is clipped between the passes, so there their order shows, and is chosen as Pillow does.
+  const int64_t rows_lost = stage.y.box_size - stage.y.resized,
+                columns_lost = stage.x.box_size - stage.x.resized;
+  const bool rows_first = !overshoots(stage.filter) || rows_lost > std::max<int64_t>(2 * columns_lost, 0);
+  resample(pixels, rows, columns, rows_first, out);
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 
 namespace unischema::images {
 
-// These two enumerations and two structs mirror readers/stages.py.
+// These two enumerations and two structs mirror readers/images/stages.py.
 enum class Filter : int64_t {
   kNearest,
   kBilinear,

@@ -24,17 +24,17 @@ double lanczos(double x, double lobes) {
 class Kernel {
  public:
   Kernel(Filter filter, double scale)
-      : filter_(filter), scale_(scale), squeeze_(repeats_edge() ? 1 : 1 / std::max(scale, 1.0)) {}
+      : filter_(filter), scale_(scale), stretch_(repeats_edge() ? 1 : std::max(scale, 1.0)) {}
 
   bool repeats_edge() const { return filter_ >= Filter::kAliasedBilinear; }
 
   double radius() const {
     constexpr double kRadii[] = {0, 1, 2, 3, 0.5, 0, 1, 2, 4, 0};
-    return filter_ == Filter::kArea ? (scale_ + 1) / 2 : kRadii[int(filter_)] / squeeze_;
+    return filter_ == Filter::kArea ? (scale_ + 1) / 2 : kRadii[int(filter_)] * stretch_;
   }
 
   double weight(double distance) const {
-    const double x = distance * squeeze_;
+    const double x = distance / stretch_;
     switch (filter_) {
       case Filter::kBilinear:
       case Filter::kAliasedBilinear:
@@ -49,6 +49,8 @@ class Kernel {
         return lanczos(x, 4);
       case Filter::kArea:
         return std::max(std::min(distance + 0.5, scale_ / 2) - std::max(distance - 0.5, -scale_ / 2), 0.0);
+      case Filter::kBox:
+        return x > -0.5 && x <= 0.5;
       default:
         return 1;
     }
@@ -56,7 +58,7 @@ class Kernel {
 
  private:
   Filter filter_;
-  double scale_, squeeze_;
+  double scale_, stretch_;
 };
 
 }  // namespace
@@ -102,6 +104,7 @@ void Taps::build(const Axis& axis, Filter filter, int shrink) {
       shares[source_of(at) - first] += weight;
       total += weight;
     }
+    if (total == 0) total = shares[0] = 1;  // Rounding put the only pixel just outside a box filter.
     // Rounding the running sum makes the weights add up to exactly one. Summing in the box's own direction
     // makes a mirrored box give what a mirrored image would.
     const double unit = (1 << kPrecision) / total;

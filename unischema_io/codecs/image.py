@@ -31,8 +31,8 @@ class CompressedImageCodec(CheckedCodec):
             raise SchemaError(f"image_codec must be 'png' or 'jpeg', not {image_codec!r}")
         if not isinstance(quality, Integral) or not 0 <= quality <= 100:
             raise SchemaError(f"quality must be an integer from 0 to 100, not {quality!r}")
-        self.image_codec = name
-        self.quality = int(quality)
+        self.image_codec: str = name
+        self.quality: int = int(quality)
 
     def settings(self) -> dict[str, Any]:
         return {"image_codec": self.image_codec, "quality": self.quality}

@@ -26,7 +26,7 @@ _ALIGNMENT = 64
 
 
 class ImageCells(NamedTuple):
-    """Image `i` is `data[ranges[i, 0] : ranges[i, 1]]`, and has the height, width and channels `shapes[i]`."""
+    """Image `i` is `data[ranges[i, 0] : ranges[i, 1]]`, of height, width and channels `shapes[i]`."""
 
     data: np.ndarray
     ranges: np.ndarray
@@ -36,7 +36,7 @@ class ImageCells(NamedTuple):
 
     @classmethod
     def of_files(cls, field: UnischemaField, column: pa.Array) -> "ImageCells":
-        """Read the headers of JPEG and PNG files. Refuses a file that is cut off or does not fit the field."""
+        """Read JPEG and PNG headers. Refuses a file that is cut off or does not fit the field."""
         data, offsets = binary_parts(column)
         ranges, shapes = ranges_of(offsets), np.empty((len(column), 3), np.int64)
         declared = [size or 0 for size in with_channels(field.shape)]

@@ -8,14 +8,22 @@ from typing import Any
 import numpy as np
 
 from unischema_io.codecs.columns import refuse
-from unischema_io.readers.stages import ALIASED_FILTERS, FILTERS, HORIZONTAL, PADDINGS, VERTICAL, StagePlan
-from unischema_io.readers.steps import Draws, Step, listed
+from unischema_io.readers.images.stages import (
+    ALIASED_FILTERS,
+    FILTERS,
+    HORIZONTAL,
+    PADDINGS,
+    VERTICAL,
+    StagePlan,
+)
+from unischema_io.readers.images.steps import Draws, Step, listed
 
 Size = int | Sequence[int]
 Box = tuple[np.ndarray, np.ndarray]
 
 _SIDES = range(1, 1 << 16)
 _ATTEMPTS = 10
+_PILLOW_FILTERS = {"0": "nearest", "1": "lanczos", "2": "bilinear", "3": "bicubic", "4": "box"}
 _RANDOM_FILTERS = ("nearest", "bilinear", "bicubic", "area", "lanczos")
 
 
@@ -55,8 +63,9 @@ class _Resampling(_Sized):
         self._check_filter()
 
     def _check_filter(self) -> None:
-        # The enumerations of torchvision and Pillow have these names too.
-        name = str(getattr(self.interpolation, "name", self.interpolation)).lower().removesuffix("_exact")
+        # As in torchvision, an integer is one of Pillow's constants. Both libraries' enumerations have names.
+        given = getattr(self.interpolation, "name", self.interpolation)
+        name = _PILLOW_FILTERS.get(str(given), str(given).lower().removesuffix("_exact"))
         if name not in (names := [*FILTERS, "auto", "random"]):
             raise self._refuse("interpolation", f"one of {', '.join(map(repr, names))}")
         self._set(interpolation=name, antialias=bool(self.antialias))
@@ -129,8 +138,9 @@ class CenterCrop(_Sized):
 
 @dataclass(frozen=True)
 class RandomCrop(_Sized):
-    """Keep a random window, after `padding`: one number, (sides, top and bottom) or (left, top, right, bottom).
+    """Keep a random window of the padded image.
 
+    `padding` is one number, (left and right, top and bottom) or (left, top, right, bottom).
     `padding_mode` is `"constant"`, which uses `fill`, `"edge"`, `"reflect"` or `"symmetric"`.
     """
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import numpy.typing as npt
 
-from unischema_io.readers.steps import Draws, Step, listed
+from unischema_io.readers.images.steps import Draws, Step, listed
 
 Levels = float | Sequence[float]
 # A linear part and an offset. Each holds for all rows, or has a leading dimension of rows.

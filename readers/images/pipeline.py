@@ -13,27 +13,21 @@ from unischema_io.arrays import allocate
 from unischema_io.codecs import codec_for
 from unischema_io.codecs.base import Share, work_alone
 from unischema_io.codecs.columns import (
-    binary_parts,
     find_nulls,
     objects,
-    offsets_of,
     refuse,
     renumbered,
     select,
     with_nulls,
 )
 from unischema_io.codecs.image import CompressedImageCodec
-from unischema_io.codecs.image_cells import ImageCells, around_nulls, new_batch, ranges_of, with_channels
+from unischema_io.codecs.image_cells import ImageCells, around_nulls, new_batch, with_channels
 from unischema_io.fields import UnischemaField
-from unischema_io.readers.colour import ColourStep, Output, fold_colour
-from unischema_io.readers.geometry import GeometryStep, RandomCrop
-from unischema_io.readers.stages import StagePlan
-from unischema_io.readers.steps import Draws, Step
-
-# A cell that `ImageHead` makes is the height, width and channels as int32, and then the pixels.
-_SHAPE_BYTES = 12
-# Raise this when the same steps give other pixels, or the cells change, so that caches start afresh.
-_PIXELS_VERSION = 1
+from unischema_io.readers.images.colour import ColourStep, Output, fold_colour
+from unischema_io.readers.images.geometry import GeometryStep, RandomCrop
+from unischema_io.readers.images.raw_cells import PIXELS_VERSION, new_raw_cells, read_raw_cells
+from unischema_io.readers.images.stages import StagePlan
+from unischema_io.readers.images.steps import Draws, Step
 
 
 class ImagePipeline:
@@ -121,8 +115,8 @@ class ImagePipeline:
     def split(self) -> tuple[ImageHead, ImagePipeline]:
         """The leading steps whose pixels never change, for a cache, and a pipeline that continues from them.
 
-        Together they give this pipeline's pixels. Only where a JPEG is reduced threefold or more may they
-        differ, by rounding, because its decoder then chooses a scale from the part that it is asked for.
+        Together they give this pipeline's pixels. They may differ by rounding only where a JPEG is reduced
+        3.5 times or more, because whether it is decoded at half size depends on the part that is read.
         """
         fixed = [isinstance(step, GeometryStep) and not step.is_random for step in self.steps]
         count = [*fixed, False].index(False)
@@ -137,12 +131,12 @@ class ImagePipeline:
     def _cells(self, column: pa.Array, share: Share) -> ImageCells:
         codec = codec_for(self._source)
         if self._reads_head:
-            cells = _head_cells(self._source, column)
+            cells = read_raw_cells(self._source, column)
         elif isinstance(codec, CompressedImageCodec):
             return ImageCells.of_files(self._source, column)
         else:
             cells = ImageCells.of_arrays(self._source, codec.decode_column(self._source, column, share))
-        refuse((cells.shapes < 1).any(axis=1), lambda _: "the image is empty")
+        refuse(cells.shapes.min(axis=1) < 1, lambda _: "the image is empty")
         return cells
 
     def _render(
@@ -186,44 +180,24 @@ class ImagePipeline:
 
 
 class ImageHead:
-    """The fixed start of a pipeline. `key` is the same in every process for steps that give the same cells."""
+    """The fixed start of a pipeline. `key` names what it makes, and is the same in every process."""
 
     def __init__(self, pipeline: ImagePipeline) -> None:
         self._pipeline = pipeline
         source = pipeline._source
         self.key = (
-            f"pixels {_PIXELS_VERSION} {source.dtype} {source.shape} {codec_for(source)} {pipeline.steps}"
+            f"pixels {PIXELS_VERSION} {source.dtype} {source.shape} {codec_for(source)} {pipeline.steps}"
         )
 
     def run(self, column: pa.Array, share: Share = work_alone) -> pa.Array:
         """A `large_binary` column of raw pixels, which the tail reads in place. Raises `CellError`."""
         nulls = find_nulls(column)
         if nulls is None:
-            return self._pipeline._render(column, np.zeros(len(column), np.uint64), share, _new_head_cells)[0]
+            return self._pipeline._render(column, np.zeros(len(column), np.uint64), share, new_raw_cells)[0]
         if nulls.all():
             return pa.nulls(len(column), pa.large_binary())
         with renumbered(np.flatnonzero(~nulls).__getitem__):
             return with_nulls(self.run(select(column, ~nulls), share), nulls)
-
-
-def _new_head_cells(_: Any, shapes: np.ndarray, dtype: np.dtype) -> tuple[pa.Array, np.ndarray, np.ndarray]:
-    offsets = offsets_of(_SHAPE_BYTES + shapes.prod(axis=1) * dtype.itemsize)
-    memory = allocate([int(offsets[-1])], np.uint8)
-    memory[offsets[:-1, None] + np.arange(_SHAPE_BYTES)] = shapes.astype("<i4").view(np.uint8)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(memory)]
-    return pa.Array.from_buffers(pa.large_binary(), len(shapes), buffers), memory, offsets[:-1] + _SHAPE_BYTES
-
-
-def _head_cells(field: UnischemaField, column: pa.Array) -> ImageCells:
-    data, offsets = binary_parts(column)
-    ranges = ranges_of(offsets) + np.array([_SHAPE_BYTES, 0])
-    refuse(ranges[:, 0] > ranges[:, 1], lambda _: "the cached pixels are cut off")
-    shapes = data[offsets[:-1, None] + np.arange(_SHAPE_BYTES)].view("<i4").astype(np.int64)
-    declared = np.array([size or 0 for size in with_channels(field.shape)])
-    misfits = ((declared > 0) & (shapes != declared)).any(axis=1)
-    misfits |= shapes.prod(axis=1, dtype=float) * field.dtype.itemsize != ranges[:, 1] - ranges[:, 0]
-    refuse(misfits, lambda _: "the cached pixels do not fit their shape")
-    return ImageCells(data, ranges, shapes, False, field.dtype)
 
 
 def _checked_steps(field: UnischemaField, given: Step | Iterable[Step]) -> tuple[Step, ...]:
