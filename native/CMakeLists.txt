@@ -12,7 +12,7 @@ find_path(DEFLATE_INCLUDE_DIR libdeflate.h REQUIRED)
 find_library(DEFLATE_LIBRARY deflate REQUIRED)
 
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS *.cpp)
-nanobind_add_module(_native NOMINSIZE ${SOURCES})
+nanobind_add_module(_native NOMINSIZE NOSTRIP ${SOURCES})
 target_include_directories(_native PRIVATE . ${DEFLATE_INCLUDE_DIR})
 target_link_libraries(_native PRIVATE JPEG::JPEG PNG::PNG ${DEFLATE_LIBRARY})
 # Fused multiply-add would round differently from one machine to the next.
