@@ -4,16 +4,28 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from unischema_io.records import record_type
 
 
+class Deferred(NamedTuple):
+    """What is left to do to an image column that is still uint8 with its channels last.
+
+    It is the key of one more column: the matrices of `ImagePipeline.run_deferred`, with no items where the
+    field has no colour step. Only a `Form` that defers colour meets it.
+    """
+
+    field: str
+    dtype: np.dtype
+    channels_first: bool
+
+
 @dataclass(frozen=True)
 class Block:
-    columns: dict[str, Any]  # Arrays as a batch holds them.
+    columns: dict[Any, Any]  # Arrays as a batch holds them, by field name or `Deferred`.
     sizes: Sequence[int]  # The rows of each step. A row reader's are 1, or 0 where it skipped the row.
     row_ids: np.ndarray
     epoch: int
@@ -45,6 +57,16 @@ class Block:
 
 # Turns a block into an item for each of its steps. It runs on the workers.
 Convert = Callable[[Block], list[Any]]
+
+
+class Form(NamedTuple):
+    """How a consumer takes a pass. A reader has its own, and an adapter brings another."""
+
+    convert: Convert
+    batched: bool
+    batch_size: int | None = None  # Without one, a batch is about a row group.
+    defers_colour: bool = False  # Colour, dtype and layout may be left to the consumer, as `Deferred`.
+
 
 # A row reader's item for a step whose row was skipped.
 SKIPPED = object()

@@ -15,7 +15,7 @@ from unischema_io.codecs.columns import objects
 from unischema_io.errors import CellError, DecodeError, SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.inference import schema_of_stored
-from unischema_io.readers.blocks import Block, cells
+from unischema_io.readers.blocks import Block, Deferred, cells
 from unischema_io.readers.diagnostics import Diagnostics
 from unischema_io.readers.images import ImagePipeline
 from unischema_io.readers.options import ReaderOptions
@@ -62,12 +62,22 @@ class Decoder:
         self._describe_row, self._diagnostics = describe_row, diagnostics
 
     def decode(
-        self, batch: pa.RecordBatch, sizes: Sequence[int], seed: int, epoch: int, share: Share, for_rows: bool
+        self,
+        batch: pa.RecordBatch,
+        sizes: Sequence[int],
+        seed: int,
+        epoch: int,
+        share: Share,
+        for_rows: bool,
+        defers_colour: bool = False,
     ) -> Block:
         *stored, ids = batch.columns
         row_ids = arrays.view(ids, np.int64)
-        columns = {}
+        columns: dict[Any, Any] = {}
         for (name, decode), column in zip(self._columns.items(), stored, strict=True):
+            deferred = self._deferred(name) if defers_colour and not column.null_count else None
+            if deferred:
+                decode = partial(_augment_in_part, self.images[name])
             run = partial(_run, decode, column, row_ids, (seed, epoch, name), share)
             try:
                 columns[name] = run(0)
@@ -75,13 +85,23 @@ class Decoder:
                 kept = self._good_rows(run, error, name, row_ids)
                 steps = np.repeat(np.arange(len(sizes)), sizes)[kept]
                 shortened = np.bincount(steps, minlength=len(sizes)).tolist()
-                return self.decode(batch.take(arrays.wrap(kept)), shortened, seed, epoch, share, for_rows)
+                batch = batch.take(arrays.wrap(kept))
+                return self.decode(batch, shortened, seed, epoch, share, for_rows, defers_colour)
+            if deferred:
+                columns[name], columns[deferred] = columns[name]
             if for_rows and column.null_count:
                 # A mask cannot tell a null cell from one with no items, or with only null ones.
                 columns[name] = _with_none(columns[name], arrays.is_true(column.is_null()))
         if self._row_id:
             columns[self._row_id] = row_ids
         return Block(columns, sizes, row_ids, epoch)
+
+    def _deferred(self, name: str) -> Deferred | None:
+        """What a device could do for this field: nothing, unless its images have one size."""
+        images = self.images.get(name)
+        if images is None or None in images.field.shape or not images.steps:
+            return None
+        return Deferred(name, images.dtype, images.channels_first)
 
     def _good_rows(
         self, run: Callable[[int], Any], error: CellError, name: str, row_ids: np.ndarray
@@ -131,6 +151,13 @@ def _decode(codec: Any, field: UnischemaField, column: pa.Array, keys: object, s
 
 def _augment(pipeline: ImagePipeline, column: pa.Array, keys: Callable[[], np.ndarray], share: Share) -> Any:
     return pipeline.run(column, keys(), share)
+
+
+def _augment_in_part(
+    pipeline: ImagePipeline, column: pa.Array, keys: Callable[[], np.ndarray], share: Share
+) -> tuple[np.ndarray, np.ndarray]:
+    pixels, matrices = pipeline.run_deferred(column, keys(), share)
+    return pixels, np.empty((len(pixels), 0, 0), np.float32) if matrices is None else matrices
 
 
 def _with_none(decoded: Any, nulls: np.ndarray) -> np.ndarray:

@@ -21,6 +21,7 @@ class Output(NamedTuple):
     convert: Convert
     for_rows: bool
     seed: int
+    defers_colour: bool = False
 
 
 class Finisher:
@@ -43,8 +44,11 @@ class Finisher:
 
     def finish(self, output: Output, batch: pa.RecordBatch, task: Task, pool: Pool) -> tuple[list[Any], int]:
         """An item for each step of the task, and the bytes that they hold."""
+        defers = output.defers_colour and not self._needs_colour
         with self._diagnostics.timing("decode"):
-            block = self.decoder.decode(batch, task.sizes, output.seed, task.epoch, pool.share, output.for_rows)
+            block = self.decoder.decode(
+                batch, task.sizes, output.seed, task.epoch, pool.share, output.for_rows, defers
+            )
         with self._diagnostics.timing("transform"):
             for stage in self._block_stages:
                 block = stage(block)
@@ -56,6 +60,12 @@ class Finisher:
         with self._diagnostics.timing("convert"):
             items = [item for block in blocks for item in output.convert(block)]
             return items, sum(block.bytes for block in blocks)
+
+    @property
+    def _needs_colour(self) -> bool:
+        """Whether a stage may look at an image, which must then be finished first."""
+        stages = self._block_stages + self._batch_stages
+        return not all(isinstance(stage, FillNulls | PadRagged) for stage in stages)
 
     def _add(self, stages: list[Callable[[Block], Block]], stage: Any) -> None:
         stages.append(stage)

@@ -6,7 +6,7 @@ import numpy as np
 
 from unischema_io.errors import DatasetError
 from unischema_io.extras import require
-from unischema_io.readers.adapter import Adapter
+from unischema_io.readers.adapter import Adapter, batch_form
 from unischema_io.readers.blocks import Block
 from unischema_io.readers.reader import Reader
 
@@ -20,8 +20,7 @@ class DataLoader(Adapter):
     """Yields dicts of tensors. Text, decimals and structs come as lists, ragged cells as lists of tensors."""
 
     def __init__(self, reader: Reader, batch_size: int | None = None) -> None:
-        super().__init__(reader)
-        reader.converted(_as_dicts, batch_size or (None if reader.batched_output else 1))
+        super().__init__(reader, batch_form(reader, _as_dicts, batch_size))
 
 
 def _as_dicts(block: Block) -> list[Any]:

@@ -13,13 +13,13 @@ from typing import Any
 
 from unischema_io.errors import CheckpointError
 from unischema_io.formats.catalog import Catalog
-from unischema_io.readers.blocks import SKIPPED, Convert, as_batches, as_rows
+from unischema_io.readers.blocks import SKIPPED, Form, as_batches, as_rows
 from unischema_io.readers.diagnostics import Diagnostics
 from unischema_io.readers.engine import Engine
 from unischema_io.readers.finishing import Output
 from unischema_io.readers.options import ReaderOptions, whole_number
 from unischema_io.readers.planning.checkpoint import Checkpoint
-from unischema_io.readers.planning.plan import Ordering
+from unischema_io.readers.planning.plan import Layout, Ordering, Stretch
 from unischema_io.readers.planning.position import Position, Route
 from unischema_io.readers.prefetch import Prefetcher
 from unischema_io.readers.ranks import resolve_shard
@@ -41,7 +41,7 @@ class Reader(Iterator[Any]):
     """Yields rows or batches as named tuples. No row is read and no thread runs until first needed."""
 
     def __init__(self, engine: Engine, shard: tuple[int, int], batch_size: int | None, rows: bool) -> None:
-        self._engine, self._batch_size, self.batched_output = engine, batch_size, not rows
+        self._engine, self.batched_output = engine, not rows
         self.cur_shard, self.shard_count = shard
         options = self.options = engine.options
         # 53 bits, which JSON readers that hold numbers as doubles keep whole.
@@ -50,7 +50,8 @@ class Reader(Iterator[Any]):
         self._ordering = Ordering(
             options.shuffle, 0 if self._has_own_seed else seed, seed, options.reshard_each_epoch
         )
-        self._convert: Convert = as_rows if rows else as_batches
+        self.form = Form(as_rows if rows else as_batches, not rows, batch_size)
+        self._form = self.form  # That of whoever took the last item. Steps are counted in it.
         self._lock = threading.RLock()
         self._origin = Position.start_of(0)
         self._items: deque[Any] = deque()
@@ -67,7 +68,7 @@ class Reader(Iterator[Any]):
     @property
     def batch_size(self) -> int | None:
         """The source rows of a full batch, or None for a row reader."""
-        return (self._batch_size or self._engine.row_group_batch_size) if self.batched_output else None
+        return self._layout(self.form, self._engine).batch_size
 
     @property
     def steps_consumed(self) -> int:
@@ -78,6 +79,11 @@ class Reader(Iterator[Any]):
     def epoch(self) -> int:
         """The epoch of the next item."""
         return self._route.position_after(self.steps_consumed).epoch
+
+    @property
+    def first_epoch(self) -> int:
+        """The epoch with which the pass began."""
+        return self._origin.first_epoch
 
     @property
     def diagnostics(self) -> dict[str, Any]:
@@ -91,23 +97,23 @@ class Reader(Iterator[Any]):
 
     def __len__(self) -> int:
         """The items that this rank yields in the pass; after `load_state_dict`, in the rest of it."""
-        if self._route.length is None:
-            raise TypeError("A reader with num_epochs=None has no length.")
-        if not self.batched_output and self.options.on_bad_rows == "skip":
-            raise TypeError('A row reader with on_bad_rows="skip" has no length. A batch reader has one.')
-        return self._route.length
+        return self.count(self.form)
 
     def __bool__(self) -> bool:
         return True
 
-    def __next__(self) -> Any:
+    def __next__(self, form: Form | None = None) -> Any:
         with self._lock:
+            if (form or self.form) is not self._form:
+                self.converted(form or self.form)
             while True:
                 if not self._items:
                     self._refill()
                 item = self._items.popleft()
                 if item is not SKIPPED:
                     return item
+
+    take = __next__  # For adapters: the next item, in their form.
 
     def __enter__(self) -> "Reader":
         return self
@@ -181,28 +187,60 @@ class Reader(Iterator[Any]):
                     "The state was saved with another selection or order. Give the same predicate, filters, "
                     "skip_rows, sample_ratio, max_rows, shuffle and reshard_each_epoch."
                 )
-            batch_size = (self._batch_size or engine.row_group_batch_size) if self.batched_output else None
-            position = saved.position_under(engine.layout(self.shard_count, batch_size), self.cur_shard)
+            position = saved.position_under(self._layout(self._form, engine), self.cur_shard)
             self._move_to(position)
             self._engine, self._ordering, self._has_own_seed = engine, saved.ordering, saved.rank is not None
 
-    def converted(self, convert: Convert, batch_size: int | None = None) -> None:
-        """For adapters: have the workers make other items from here on, and batches out of a row reader."""
+    def converted(self, form: Form) -> None:
+        """For adapters: have the workers make items of this form, from the same row on."""
         with self._lock:
+            if form is self._form:
+                return
             self._pause()
-            self._convert = convert
-            if batch_size is not None and batch_size != self._batch_size:
-                state = self.state_dict() if self.steps_consumed or self._origin.is_mid_epoch else None
-                self._batch_size, self.batched_output = whole_number("batch_size", batch_size, 1), True
-                self._move_to(self._origin)
-                if state is not None:
-                    self.load_state_dict(state)
+            old, new = self._layout(self._form, self._engine), self._layout(form, self._engine)
+            if old != new:
+                self._move_to(self._route.position_after(self._delivered).recounted(old, new))
+            self._form = form
+
+    def count(self, form: Form, whole: bool = False) -> int:
+        """For adapters: `len` in their form, or the length of a whole pass wherever this one began."""
+        if self.options.num_epochs is None:
+            raise TypeError("A reader with num_epochs=None has no length.")
+        if not form.batched and self.options.on_bad_rows == "skip":
+            raise TypeError('A row reader with on_bad_rows="skip" has no length. A batch reader has one.')
+        route, layout = self._route, self._layout(form, self._engine)
+        if layout != route.layout:
+            route = replace(route, layout=layout, origin=route.origin.recounted(route.layout, layout))
+        return route.epoch_steps * self.options.num_epochs if whole else route.length or 0
+
+    def epoch_lengths(self) -> Iterator[int]:
+        """The steps that lie ahead in each epoch of the pass, counted from where it began or was loaded."""
+        return (last - first for _, first, last in self._route.stretches(0))
+
+    def read_steps(self, first: int, last: int) -> Iterator[Any]:
+        """The items of some steps of the pass, all in one epoch. Nothing else is read, and nothing moves."""
+        plan, start, _ = next(self._route.stretches(first))
+        prefetcher, pool = self._engine.start(
+            iter([Stretch(plan, start, start + last - first)]), self._output
+        )
+        with pool:
+            for items in iter(prefetcher.next_block, None):
+                yield from (item for item in items if item is not SKIPPED)
 
     @cached_property
     def _route(self) -> Route:
-        layout = self._engine.layout(self.shard_count, self.batch_size)
+        layout = self._layout(self._form, self._engine)
         planner = self._engine.planner(self._ordering)
         return Route(planner, layout, self.cur_shard, self._origin, self.options.num_epochs)
+
+    @property
+    def _output(self) -> Output:
+        form = self._form
+        return Output(form.convert, not form.batched, self._ordering.seed, form.defers_colour)
+
+    def _layout(self, form: Form, engine: Engine) -> Layout:
+        batch_size = (form.batch_size or engine.row_group_batch_size) if form.batched else None
+        return engine.layout(self.shard_count, batch_size)
 
     def _selection(self, engine: Engine) -> str:
         described = [engine.rows.fingerprint, self.options.shuffle, self.options.reshard_each_epoch]
@@ -225,8 +263,7 @@ class Reader(Iterator[Any]):
 
     def _start(self) -> Prefetcher:
         stretches = self._route.stretches(self._delivered)
-        output = Output(self._convert, not self.batched_output, self._ordering.seed)
-        self._prefetcher, pool = self._engine.start(stretches, output)
+        self._prefetcher, pool = self._engine.start(stretches, self._output)
         # The collector may run on one of the pool's own threads, which cannot wait for itself.
         self._close_pool = weakref.finalize(self, pool.close, wait=False)
         return self._prefetcher

@@ -1,7 +1,7 @@
 """A reader's state as small JSON. It names a position in a plan, and the data that the plan is over."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from unischema_io.errors import CheckpointError
@@ -65,9 +65,7 @@ class Checkpoint:
                 f"The state was saved by rank {self.rank} with seed=None, so only that rank can load it, "
                 "with the same settings. To resume on any layout, give the readers a seed."
             )
-        if layout == self.layout or not position.step:
-            return position
-        return replace(position, step=0, history=(*position.history, (self.layout, position.step)))
+        return position.recounted(self.layout, layout)
 
 
 def _parse_layout(entry: Mapping[str, Any]) -> tuple[Layout, int]:

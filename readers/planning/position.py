@@ -23,6 +23,13 @@ class Position:
     def is_mid_epoch(self) -> bool:
         return bool(self.step or self.history)
 
+    def recounted(self, old: Layout, new: Layout) -> "Position":
+        """The same rows consumed, counted in another layout's steps."""
+        history = (*self.history, (old, self.step)) if self.step else self.history
+        if history and history[-1][0] == new:
+            return replace(self, step=history[-1][1], history=history[:-1])
+        return replace(self, step=0, history=history)
+
 
 @dataclass(frozen=True)
 class Route:
