@@ -120,19 +120,17 @@ void merge_counts(uint64_t key, Vector<const int64_t> sizes, int64_t position, V
   std::copy(taken.begin(), taken.end(), out.data());
 }
 
-// Positions [start, start + out.size()) of a permutation of `count` rows that is never held whole:
+// Replaces each position by its row in a permutation of `count` rows that is never held whole:
 // a Feistel network over the next power of four, walked until it lands below `count`.
-void permutation_range(uint64_t key, int64_t count, int64_t start, Vector<int64_t> out) {
-  if (start < 0 || start > count || static_cast<int64_t>(out.size()) > count - start) {
-    throw std::out_of_range("positions lie outside the permutation");
-  }
+void permute(uint64_t key, int64_t count, Vector<int64_t> out) {
   int half = 3;  // Narrower halves are visibly biased.
   while (half < 32 && (uint64_t{1} << 2 * half) < static_cast<uint64_t>(count)) ++half;
   const uint64_t mask = (uint64_t{1} << half) - 1;
   uint64_t round_keys[8];
   for (int round = 0; round < 8; ++round) round_keys[round] = draw(key, round);
   for (size_t i = 0; i < out.size(); ++i) {
-    uint64_t value = start + i;
+    if (out(i) < 0 || out(i) >= count) throw std::out_of_range("a position lies outside the permutation");
+    uint64_t value = out(i);
     do {
       uint64_t left = value >> half, right = value & mask;
       for (const uint64_t round_key : round_keys) {
@@ -151,8 +149,7 @@ void bind_order(nb::module_& module) {
   using namespace nb::literals;
   const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
   module.def("permutation", &permutation, "key"_a, "out"_a.noconvert(), unlocked);
-  module.def("permutation_range", &permutation_range, "key"_a, "count"_a, "start"_a, "out"_a.noconvert(),
-             unlocked);
+  module.def("permute", &permute, "key"_a, "count"_a, "out"_a.noconvert(), unlocked);
   module.def("hash_each", &hash_each, "key"_a, "values"_a, "out"_a.noconvert(), unlocked);
   module.def("merge_order", &merge_order, "key"_a, "sizes"_a, "start"_a, "sequences"_a.noconvert(),
              "ordinals"_a.noconvert(), unlocked);

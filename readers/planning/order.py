@@ -21,8 +21,13 @@ def permutation(key: int, count: int) -> np.ndarray:
 
 def permutation_range(key: int, count: int, start: int, stop: int) -> np.ndarray:
     """A stretch of a permutation too large to hold. It is not the one that `permutation` gives."""
-    out = np.empty(stop - start, np.int64)
-    _native.permutation_range(key, count, start, out)
+    return permutation_at(key, count, np.arange(start, stop))
+
+
+def permutation_at(key: int, count: int, positions: np.ndarray) -> np.ndarray:
+    """Any positions of the permutation that `permutation_range` gives."""
+    out = positions.astype(np.int64)
+    _native.permute(key, count, out)
     return out
 
 
