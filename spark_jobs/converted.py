@@ -1,0 +1,77 @@
+"""A DataFrame's copy on disk, as trainers use it. It needs no Spark."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, ClassVar
+
+from unischema_io.errors import DatasetError
+from unischema_io.readers.reader import Reader, open_reader
+from unischema_io.schema import Unischema
+from unischema_io.storage.folder import DatasetFolder
+from unischema_io.storage.local import LocalStore
+from unischema_io.storage.paths import parent_of
+
+
+@dataclass(frozen=True, eq=False)
+class SparkDatasetConverter:
+    """What `make_spark_converter` returns. Pickled, it works wherever `cache_dir_url` can be read."""
+
+    PARENT_CACHE_DIR_URL_CONF: ClassVar[str] = "spark.unischema.converter.parentCacheDirUrl"
+
+    cache_dir_url: str
+    file_urls: Sequence[str] = field(repr=False)
+    dataset_size: int
+    schema: Unischema  # Array columns whose cells all have one shape have that shape here.
+    folder: DatasetFolder = field(repr=False)
+    opening: Mapping[str, Any] = field(repr=False)  # It may hold secrets.
+
+    def __len__(self) -> int:
+        return self.dataset_size
+
+    def __bool__(self) -> bool:
+        return True
+
+    def make_batch_reader(self, batch_size: int | None = 32, **options: Any) -> Reader:
+        """NumPy batches, for one epoch unless `num_epochs` says otherwise. It takes the reader's options."""
+        if not self.exists():
+            raise DatasetError(
+                f"The copy at {self.cache_dir_url} was deleted. Call make_spark_converter again."
+            )
+        chosen = options.pop("schema_fields", None)
+        fields = (self.schema if chosen is None else self.schema.create_schema_view(chosen)).fields
+        return open_reader(
+            batch_size=batch_size, schema_fields=list(fields.values()), **{**self.opening, **options}
+        )
+
+    def make_torch_dataloader(self, batch_size: int = 32, device: Any = None, **options: Any) -> Any:
+        """A `DataLoader` over `make_batch_reader(batch_size, **options)`, with or without `with`."""
+        from unischema_io.readers.pytorch import DataLoader
+
+        placement = {} if device is None else {"device": device}
+        return DataLoader(self.make_batch_reader(batch_size, **options), **placement)
+
+    @contextmanager
+    def make_tf_dataset(self, batch_size: int = 32, **options: Any) -> Iterator[Any]:
+        """For `with`: a `tf.data.Dataset` over `make_batch_reader(batch_size, **options)`."""
+        adapter = import_module("unischema_io.readers.tensorflow")
+        with self.make_batch_reader(batch_size, **options) as reader:
+            yield adapter.make_tf_dataset(reader)
+
+    def exists(self) -> bool:
+        """Whether the copy is still there."""
+        return self.folder.latest_version() > 0
+
+    def delete(self) -> None:
+        """Remove the copy now, for everyone who shares it. Otherwise that happens when its maker exits."""
+        store, root = self.folder.store, self.folder.root
+        paths = [file.path for file in self.folder.split_by_owner(store.walk(root).files)[0]]
+        folders = [self.folder.metadata()]
+        for folder in folders:
+            files, below = store.children(folder)
+            paths += [file.path for file in files]
+            folders += below
+        store.delete(paths)
+        if isinstance(store, LocalStore):
+            store.remove_empty_folders(folders, parent_of(root))

@@ -1,0 +1,184 @@
+"""From a Spark DataFrame to loaders in one call."""
+
+from __future__ import annotations
+
+import atexit
+import logging
+import os
+import tempfile
+import threading
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import DataFrame, SparkSession
+
+from unischema_io.codecs import ListCodec
+from unischema_io.fields import UnischemaField
+from unischema_io.schema import Unischema
+from unischema_io.spark_jobs.converted import SparkDatasetConverter
+from unischema_io.spark_jobs.spark import schema_of_frame, write_items
+from unischema_io.spark_jobs.spark_frames import ArrowFrame
+from unischema_io.spark_jobs.spark_session import is_connect
+from unischema_io.spark_jobs.spark_sources import state_of_sources
+from unischema_io.storage.paths import join
+from unischema_io.storage.store import Location
+from unischema_io.writing.job import WriteJob
+from unischema_io.writing.task import PartitionResult, WriteTask
+
+# The name of a list field, one of its axes, and a size that was seen there.
+_Sizes = set[tuple[str, int, int]]
+
+
+@dataclass(frozen=True)
+class _Copy:
+    frame: DataFrame
+    key: tuple[Any, ...]
+    converter: SparkDatasetConverter
+
+
+_copies: list[_Copy] = []
+_lock = threading.Lock()
+
+
+def make_spark_converter(
+    df: DataFrame,
+    parent_cache_dir_url: Location | None = None,
+    *,
+    dtype: str | None = "float32",
+    row_group_size_mb: float | None = None,
+    compression: str | None = "auto",
+    storage_options: Mapping[str, Any] | None = None,
+) -> SparkDatasetConverter:
+    """Write `df` to a temporary dataset, which is removed when this process exits.
+
+        with make_spark_converter(df).make_torch_dataloader(batch_size=64) as loader:
+            for batch in loader: ...
+
+    The same plan with the same arguments shares one copy, as long as the files that it reads are unchanged.
+
+    Args:
+        df: ML vectors become arrays.
+        parent_cache_dir_url: a folder that executors and trainers share. The default is the session's
+            `spark.unischema.converter.parentCacheDirUrl` or, where Spark runs locally, a temporary folder.
+        dtype: "float32" or "float64" for all floats, in arrays and vectors too. None keeps their types.
+        row_group_size_mb, compression, storage_options: as for `write_dataset`.
+    """
+    if not hasattr(type(df), "mapInArrow"):
+        raise TypeError(f"df must be a Spark DataFrame, not a {type(df).__name__}")
+    if dtype not in ("float32", "float64", None):
+        raise ValueError(f"dtype must be 'float32', 'float64' or None, not {dtype!r}")
+    parent = os.fspath(parent_cache_dir_url or _default_parent(df.sparkSession))
+    settings = {
+        "row_group_size_mb": row_group_size_mb,
+        "compression": compression,
+        "storage_options": storage_options,
+    }
+    with _lock:
+        sources = state_of_sources(df)
+        # Plans that differ in their column names alone count as the same for Spark.
+        key = (df.sparkSession, df.schema, sources, parent, dtype, settings)
+        for copy in _copies:
+            if copy.key == key and copy.converter.exists() and copy.frame.sameSemantics(df):
+                return copy.converter
+        converter = _write_copy(df, f"{parent.rstrip('/')}/{uuid.uuid4().hex}", dtype, settings)
+        atexit.register(_delete_at_exit, converter, os.getpid())
+        if sources is not None:
+            _copies.append(_Copy(df, key, converter))
+        return converter
+
+
+def _default_parent(spark: SparkSession) -> str:
+    if configured := spark.conf.get(SparkDatasetConverter.PARENT_CACHE_DIR_URL_CONF, None):
+        return configured
+    if not is_connect(spark) and (spark.sparkContext.master or "").startswith("local"):
+        return _private_folder().name
+    raise ValueError(
+        "Name a folder that the executors and the trainers share: pass parent_cache_dir_url, or set "
+        f"{SparkDatasetConverter.PARENT_CACHE_DIR_URL_CONF} in the session."
+    )
+
+
+@cache
+def _private_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="unischema-io-")
+
+
+def _delete_at_exit(converter: SparkDatasetConverter, owner: int) -> None:
+    if os.getpid() == owner:  # A forked trainer inherits the handler.
+        try:
+            converter.delete()
+        except OSError as error:
+            logging.getLogger("unischema_io").warning(
+                "Could not remove %s: %s", converter.cache_dir_url, error
+            )
+
+
+def _write_copy(
+    df: DataFrame, url: str, dtype: str | None, settings: Mapping[str, Any]
+) -> SparkDatasetConverter:
+    schema = schema_of_frame(df)
+    if dtype:
+        fields = schema.fields.values()
+        schema = Unischema(
+            schema.name, [f._replace(numpy_dtype=dtype) if f.dtype.kind == "f" else f for f in fields]
+        )
+    job = WriteJob.begin(url, schema, **settings)
+    assert job is not None
+    try:
+        outcomes = ArrowFrame.of(df).collect(partial(_write_and_measure, job.task))
+        summary = job.commit(result for result, _ in outcomes)
+    except BaseException:
+        job.abort()
+        raise
+    sizes: _Sizes = set().union(*(sizes for _, sizes in outcomes))
+    folder = job.task.folder
+    return SparkDatasetConverter(
+        folder.url,
+        [
+            folder.store.url(join(folder.root, entry.path))
+            for result, _ in outcomes
+            for entry in result.entries
+        ],
+        summary.num_rows,
+        Unischema(schema.name, [_with_measured_shape(field, sizes) for field in schema.fields.values()]),
+        folder,
+        {
+            "source": folder.root if folder.store.is_local else url,
+            "storage_options": settings["storage_options"],
+        },
+    )
+
+
+def _write_and_measure(
+    task: WriteTask, batches: Iterable[pa.RecordBatch], index: int
+) -> tuple[PartitionResult, _Sizes]:
+    """A loader stacks arrays that are all of one length, and Spark's types do not say which are."""
+    lists = [field for field in task.schema.fields.values() if isinstance(field.codec, ListCodec)]
+    sizes: _Sizes = set()
+
+    def measured() -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            for field in lists:
+                cells = batch[field.name]
+                for axis in range(len(field.shape)):
+                    extremes = pc.min_max(cells.value_lengths()).as_py().values()
+                    sizes.update((field.name, axis, size) for size in extremes if size is not None)
+                    cells = cells.flatten()
+            yield batch
+
+    return write_items(task, measured(), index), sizes
+
+
+def _with_measured_shape(field: UnischemaField, sizes: _Sizes) -> UnischemaField:
+    if not isinstance(field.codec, ListCodec):
+        return field
+    found = [
+        [size for name, at, size in sizes if (name, at) == (field.name, axis)]
+        for axis in range(len(field.shape))
+    ]
+    return field._replace(shape=tuple(each[0] if len(each) == 1 else None for each in found))

@@ -1,0 +1,168 @@
+"""Writes a Dask DataFrame or Bag on its workers."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+import dask
+import dask.bag
+import numpy as np
+import pyarrow as pa
+from dask.callbacks import Callback
+from dask.delayed import Delayed, delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.system import CPU_COUNT
+
+from unischema_io.errors import EncodeError
+from unischema_io.extras import require
+from unischema_io.schema import Unischema
+from unischema_io.spark_jobs.mixing import dealt
+from unischema_io.spark_jobs.partitions import head_of, infer_from_heads, stored_batches
+from unischema_io.writing.frames import is_frame
+from unischema_io.writing.partition import write_encoded
+from unischema_io.writing.progress import progress_bar
+from unischema_io.writing.shuffle import shuffled
+from unischema_io.writing.task import PartitionResult, WriteTask
+
+_RETRIES = 3  # As in Spark. Dask's own default is none.
+
+
+class DaskEngine:
+    """Each partition is one task. They run on the current client or configured scheduler, else on threads."""
+
+    def __init__(self, data: Any) -> None:
+        if not (isinstance(data, dask.bag.Bag) or is_frame(data)):
+            advice = " Pass its to_frame()." if hasattr(data, "to_frame") else ""
+            raise TypeError(f"Cannot write a {type(data).__name__}: it is no Dask DataFrame or Bag.{advice}")
+        self._data = data
+
+    def infer_schema(self) -> Unischema:
+        heads = _map_partitions(self._data, lambda items, _: head_of(items), "sample")
+        empty = self._data._meta if is_frame(self._data) else None
+        return infer_from_heads(
+            lambda chosen: dask.compute(*heads[chosen.start : chosen.stop]), len(heads), empty
+        )
+
+    def run(
+        self, task: WriteTask, *, shuffle: bool, seed: int | None, progress: bool | None
+    ) -> list[PartitionResult]:
+        if is_frame(self._data):
+            _refuse_values_turned_to_text(self._data, task.schema)
+        client = _current_client()
+        # A task has one core, unless there are fewer tasks than Dask has threads.
+        workers = worker_threads()
+        threads = max(1, min(sum(workers) // self._data.npartitions, min(workers, default=1)))
+        if shuffle:
+            tasks = _shuffling_tasks(self._data, task, threads, np.random.SeedSequence(seed).entropy)
+        else:
+            tasks = _map_partitions(self._data, partial(_write, task, threads), "write")
+        with progress_bar(progress, len(tasks), "partitions") as advance:
+            return _compute_on(client, tasks, advance) if client else _compute_here(tasks, advance)
+
+
+def spread(parts: list[Any], read: Callable[[Any], Iterable[Any]]) -> dask.bag.Bag:
+    """A Bag with a partition for each of `parts`, which holds what `read` yields for it."""
+    return dask.bag.from_sequence(parts, partition_size=1).map(read).flatten()
+
+
+def worker_threads() -> list[int]:
+    """How many tasks each worker runs at once."""
+    client = _current_client()
+    return list(client.nthreads().values()) if client else [dask.config.get("num_workers", None) or CPU_COUNT]
+
+
+def keeping_objects() -> AbstractContextManager[Any]:
+    """Outside this, Dask turns every object column of a new frame into text."""
+    return dask.config.set({"dataframe.convert-string": False})
+
+
+def _refuse_values_turned_to_text(frame: Any, schema: Unischema) -> None:
+    for name, dtype in frame.dtypes.items():
+        field = schema.fields.get(name)
+        if field and dtype.name in ("string", "str") and (field.shape or field.numpy_dtype is np.object_):
+            raise EncodeError(
+                f"Cannot write field {name!r}: its column is text. Dask turns objects into text unless "
+                'the frame is made under dask.config.set({"dataframe.convert-string": False}).'
+            )
+
+
+def _map_partitions(data: Any, work: Callable[[Iterable[Any], int], Any], label: str) -> list[Delayed]:
+    """A task `work(items, index)` for each partition. A frame's partition is one item."""
+    name = f"{label}-{uuid.uuid4().hex}"
+    if is_frame(data):
+        call = delayed(work)
+        return [
+            call([part], index, dask_key_name=(name, index)) for index, part in enumerate(data.to_delayed())
+        ]
+    # As a Bag, each task fuses with what makes its partition, whose items then stream instead of piling up.
+    layer = {(name, index): (work, key, index) for index, key in enumerate(data.__dask_keys__())}
+    graph = HighLevelGraph.from_collections(name, layer, [data])  # type: ignore[arg-type]
+    return dask.bag.Bag(graph, name, data.npartitions).to_delayed()
+
+
+def _write(task: WriteTask, threads: int, items: Iterable[Any], index: int) -> PartitionResult:
+    return write_encoded(task, stored_batches(task.schema, items, index, threads), index)
+
+
+def _shuffling_tasks(data: Any, task: WriteTask, threads: int, seed: Any) -> list[Delayed]:
+    """Each partition is encoded and dealt out, and Dask's shuffle brings every partition its hands."""
+    frames = require("dask.dataframe", "dask")
+    count = data.npartitions
+    hands = _map_partitions(data, partial(_deal, task.schema, threads, count, seed), "deal")
+    with keeping_objects():
+        dealt_out = frames.from_delayed(hands, meta=_hand_frame([]), verify_meta=False)
+        gathered = dealt_out.set_index("target", divisions=[*range(count), count - 1])
+        return _map_partitions(gathered, partial(_write_hands, task, seed), "write")
+
+
+def _deal(schema: Unischema, threads: int, count: int, seed: Any, items: Iterable[Any], index: int) -> Any:
+    batches = list(stored_batches(schema, items, index, threads))
+    hands = dealt(batches, count, np.random.default_rng([seed, 0, index]))
+    return _hand_frame([(target, index, _as_bytes(rows)) for target, rows in hands])
+
+
+def _as_bytes(batch: pa.RecordBatch) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as stream:
+        stream.write_batch(batch)
+    return sink.getvalue().to_pybytes()
+
+
+def _hand_frame(hands: Sequence[tuple[int, int, bytes]]) -> Any:
+    types = {"target": np.int64, "source": np.int64, "rows": object}
+    return require("pandas", "dask").DataFrame(hands, columns=list(types)).astype(types)
+
+
+def _write_hands(task: WriteTask, seed: Any, items: Iterable[Any], index: int) -> PartitionResult:
+    (hands,) = items
+    batches = (pa.ipc.open_stream(rows).read_next_batch() for rows in hands.sort_values("source")["rows"])
+    return write_encoded(task, shuffled(batches, np.random.default_rng([seed, 1, index])), index)
+
+
+def _current_client() -> Any:
+    scheduler = getattr(dask.base.get_scheduler(), "__self__", None)
+    return scheduler if hasattr(scheduler, "nthreads") else None
+
+
+def _compute_here(tasks: list[Delayed], advance: Callable[[int], object]) -> list[PartitionResult]:
+    keys = {task.key for task in tasks}
+    with Callback(posttask=lambda key, *_: advance(key in keys)):
+        return list(dask.compute(*tasks))
+
+
+def _compute_on(client: Any, tasks: list[Delayed], advance: Callable[[int], object]) -> list[PartitionResult]:
+    futures = client.compute(tasks, retries=_RETRIES)
+    results = []
+    try:
+        for future in require("distributed", "dask").as_completed(futures):
+            results.append(future.result())
+            future.release()  # Otherwise the task runs again if its worker dies later.
+            advance(1)
+    finally:
+        for future in futures:
+            future.release()
+    return results

@@ -1,0 +1,1 @@
+"""Runnable jobs. Each is written once, and runs under `spark-submit` or on a Dask scheduler."""

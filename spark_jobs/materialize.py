@@ -1,0 +1,167 @@
+"""Makes a dataset of what the user's own `df.write.parquet` wrote."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import Row, SparkSession
+
+from unischema_io.codecs import CompressedImageCodec, codec_for
+from unischema_io.codecs.columns import find_nulls, refuse
+from unischema_io.errors import CellError, DatasetError, EncodeError, SchemaError
+from unischema_io.fields import UnischemaField
+from unischema_io.formats.opening import build_catalog
+from unischema_io.schema import Unischema
+from unischema_io.spark_jobs.scans import Scan, plan_scans
+from unischema_io.spark_jobs.spark_frames import ArrowFrame, arrow_type, frame_of_parts
+from unischema_io.spark_jobs.spark_session import cluster_cores, session_settings
+from unischema_io.storage.files import DataFile
+from unischema_io.storage.folder import DatasetFolder, is_note, new_job_id
+from unischema_io.storage.listing import Listing
+from unischema_io.storage.store import Location, open_store
+from unischema_io.writing.indexing import index_dataset
+
+
+def dict_to_spark_row(unischema: Unischema, row_dict: Mapping[str, Any]) -> Row:
+    """Check and encode a row for a DataFrame of `as_spark_schema()`. A nullable field may be absent."""
+    if unknown := [name for name in row_dict if name not in unischema.fields]:
+        raise EncodeError(
+            f"The schema has no field {unknown[0]!r}. Add it there, or leave it out of the row."
+        )
+    make_row, encoders = _row_encoder(unischema, id(unischema))
+    return make_row(*(encode(row_dict.get(name)) for name, encode in encoders.items()))
+
+
+@lru_cache(maxsize=16)
+def _row_encoder(schema: Unischema, _identity: int) -> tuple[Row, dict[str, Callable[[Any], Any]]]:
+    """Cached by identity too, since equal schemas may have different codecs."""
+    encoders: dict[str, Callable[[Any], Any]] = {
+        column.name: partial(
+            _encode_cell, schema.fields[column.name], arrow_type(column.dataType, column.name)
+        )
+        for column in schema.as_spark_schema()
+    }
+    return Row(*encoders), encoders
+
+
+def _encode_cell(field: UnischemaField, for_spark: pa.DataType, value: Any) -> Any:
+    try:
+        column = codec_for(field).encode_column(field, [value])
+    except CellError as error:
+        raise EncodeError(f"Cannot write field {field.name!r}: {error.reason}") from error.__cause__
+    return (column if column.type == for_spark else column.cast(for_spark))[0].as_py(maps_as_pydicts="strict")
+
+
+@contextmanager
+def materialize_dataset(
+    spark: SparkSession,
+    dataset_url: Location,
+    schema: Unischema,
+    row_group_size_mb: float | None = None,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    filesystem: Any = None,
+) -> Iterator[None]:
+    """Check the Parquet files that the block writes against `schema`, and publish them as a dataset.
+
+        with materialize_dataset(spark, url, schema):
+            rows = rdd.map(lambda row: dict_to_spark_row(schema, row))
+            spark.createDataFrame(rows, schema.as_spark_schema()).write.parquet(url)
+
+    If the block or the check fails, readers ignore the new files and a repair removes them.
+    Spark's own overwrite deletes the old data before it writes, which `write_dataset` never does.
+    """
+    if not isinstance(schema, Unischema):
+        raise TypeError(f"schema must be a Unischema, not a {type(schema).__name__}")
+    if row_group_size_mb is not None and not 0 < row_group_size_mb <= 1024:
+        raise ValueError(f"row_group_size_mb must be above 0 and at most 1024, not {row_group_size_mb}")
+    folder = DatasetFolder(*open_store(dataset_url, storage_options, filesystem))
+    earlier = {file.path for file in folder.store.walk(folder.root).files}
+    settings = {
+        "parquet.block.size": int((row_group_size_mb or max(4, len(schema.fields) / 16)) * 2**20),
+        "parquet.page.size.row.check.min": 1,  # By default sizes are first looked at after 100 rows.
+        "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",  # INT96 has no statistics.
+        "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+    }
+    try:
+        with session_settings(spark, settings):
+            yield
+        if not folder.store.names(folder.root):
+            raise DatasetError(f"Nothing was written to {folder.url}. Give df.write.parquet the same URL.")
+        _check_shared(spark, folder)
+        check = partial(_check_files, spark, folder, schema)
+        index_dataset(
+            dataset_url,
+            schema,
+            format="parquet",
+            storage_options=storage_options,
+            filesystem=filesystem,
+            check=check,
+        )
+    except BaseException:
+        with suppress(OSError):  # The block's own error matters more.
+            _disown_new_files(folder, earlier)
+        raise
+
+
+def _disown_new_files(folder: DatasetFolder, earlier: set[str]) -> None:
+    files = folder.store.walk(folder.root).files
+    new = [file for file in files if file.path not in earlier and not is_note(file.path)]
+    if by_spark := folder.split_by_owner(new)[1]:
+        folder.claim(new_job_id(), by_spark)
+
+
+def _check_shared(spark: SparkSession, folder: DatasetFolder) -> None:
+    """Where each machine has its own folder at this path, Spark reports success all the same."""
+    if not folder.store.is_local:
+        return
+    job, cores = new_job_id(), cluster_cores(spark)
+    folder.register(job)
+    try:
+        seen = ArrowFrame.of(spark.range(0, cores, 1, cores)).collect(lambda *_: folder.is_running(job))
+    finally:
+        folder.end([job])
+    if not all(seen):
+        raise DatasetError(
+            f"{folder.url} is not shared between the driver and the executors, so it lacks what they wrote. "
+            "Write to a shared file system or an object store."
+        )
+
+
+def _check_files(
+    spark: SparkSession, folder: DatasetFolder, schema: Unischema, files: list[DataFile]
+) -> None:
+    """Footers show only types, so the executors look at every value."""
+    found = build_catalog(folder.store, [Listing(files, None, folder.root)], "parquet", {})
+    _, scans = plan_scans(replace(found, schema=schema), {}, None, cluster_cores(spark))
+    numbers, scans_in = frame_of_parts(spark, scans)
+    ArrowFrame.of(numbers).collect(lambda batches, _: _check_values(scans_in(batches)))
+
+
+def _check_values(scans: Iterable[Scan]) -> None:
+    for scan in scans:
+        catalog, offset = scan.catalog, scan.start
+        for batch in scan.stored_batches(catalog.schema.as_arrow_schema()):
+            for field, column in zip(catalog.schema.fields.values(), batch.columns, strict=True):
+                try:
+                    _check_column(field, column)
+                except CellError as error:
+                    where = catalog.describe_row(int(catalog.first_row_id[0]) + offset + error.index)
+                    raise SchemaError(
+                        f"Field {field.name!r} of {where} does not fit the schema: {error.reason}. "
+                        "Make the rows with dict_to_spark_row."
+                    ) from None
+            offset += len(batch)
+
+
+def _check_column(field: UnischemaField, column: pa.Array) -> None:
+    if not field.nullable and (nulls := find_nulls(column)) is not None:
+        refuse(nulls, lambda _: "a null, but the field was not declared with nullable=True")
+    codec = codec_for(field)
+    # Encoding an image file only reads its header.
+    (codec.encode_column if isinstance(codec, CompressedImageCodec) else codec.decode_column)(field, column)
