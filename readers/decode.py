@@ -43,6 +43,9 @@ class Decoder:
             name: ImagePipeline(field_named(stored, name, "augment"), augment[name]) for name in augment
         }
         self._columns: dict[str, _DecodeColumn] = {}
+        self.cached: dict[
+            str, Callable[..., Any]
+        ] = {}  # For `cache_decoded`: each field's `CachedPixels.run`.
         fields = []
         for name, field in stored.fields.items():
             pipeline = self.images.get(name)
@@ -76,7 +79,9 @@ class Decoder:
         columns: dict[Any, Any] = {}
         for (name, decode), column in zip(self._columns.items(), stored, strict=True):
             deferred = self._deferred(name) if defers_colour and not column.null_count else None
-            if deferred:
+            if name in self.cached:
+                decode = partial(_from_cache, self.cached[name], row_ids, bool(deferred))
+            elif deferred:
                 decode = partial(_augment_in_part, self.images[name])
             run = partial(_run, decode, column, row_ids, (seed, epoch, name), share)
             try:
@@ -88,7 +93,10 @@ class Decoder:
                 batch = batch.take(arrays.wrap(kept))
                 return self.decode(batch, shortened, seed, epoch, share, for_rows, defers_colour)
             if deferred:
-                columns[name], columns[deferred] = columns[name]
+                columns[name], matrices = columns[name]
+                columns[deferred] = (
+                    np.empty((len(column), 0, 0), np.float32) if matrices is None else matrices
+                )
             if for_rows and column.null_count:
                 # A mask cannot tell a null cell from one with no items, or with only null ones.
                 columns[name] = _with_none(columns[name], arrays.is_true(column.is_null()))
@@ -155,9 +163,20 @@ def _augment(pipeline: ImagePipeline, column: pa.Array, keys: Callable[[], np.nd
 
 def _augment_in_part(
     pipeline: ImagePipeline, column: pa.Array, keys: Callable[[], np.ndarray], share: Share
-) -> tuple[np.ndarray, np.ndarray]:
-    pixels, matrices = pipeline.run_deferred(column, keys(), share)
-    return pixels, np.empty((len(pixels), 0, 0), np.float32) if matrices is None else matrices
+) -> tuple[np.ndarray, np.ndarray | None]:
+    return pipeline.run_deferred(column, keys(), share)
+
+
+def _from_cache(
+    run: Callable[..., Any],
+    row_ids: np.ndarray,
+    defers: bool,
+    column: pa.Array,
+    keys: Callable[[], np.ndarray],
+    share: Share,
+) -> Any:
+    # After a bad cell, the column is only what follows it.
+    return run(column, row_ids[len(row_ids) - len(column) :], keys(), share, defers)
 
 
 def _with_none(decoded: Any, nulls: np.ndarray) -> np.ndarray:

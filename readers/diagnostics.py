@@ -17,6 +17,7 @@ class Diagnostics:
         self._seconds = dict.fromkeys((*STAGES, "wait"), 0.0)
         self._counts = Counter(
             dict.fromkeys(("row_groups_pruned", "rows_skipped", "cache_hits", "cache_misses"), 0)
+            | dict.fromkeys(("decoded_cache_hits", "decoded_cache_misses"), 0)
         )
         self._fills: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0])
 

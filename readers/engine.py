@@ -10,6 +10,7 @@ from unischema_io.formats.catalog import Catalog
 from unischema_io.predicates import as_predicate
 from unischema_io.readers.budget import Budget
 from unischema_io.readers.diagnostics import Diagnostics
+from unischema_io.readers.feed import Feed, RowFeed
 from unischema_io.readers.finishing import Finisher, Output
 from unischema_io.readers.options import ReaderOptions
 from unischema_io.readers.planning.plan import Layout, Ordering, Planner, Stretch
@@ -27,10 +28,20 @@ class Engine:
             stored = stored.create_schema_view(options.schema_fields)
         predicate = as_predicate(options.predicate, options.filters)
         bound = None if predicate is None else predicate.bind(catalog.schema)
-        self.rows = Selection(catalog, catalog, list(stored.as_arrow_schema()), bound, options, diagnostics)
+        self.cache = None
+        if options.cache_type:
+            from unischema_io.readers.cache import Cache
+
+            self.cache = Cache(
+                catalog, list(stored.fields), bound.fields if bound else (), options, diagnostics
+            )
+        pieces = self.cache.pieces if self.cache else catalog
+        self.rows = Selection(catalog, pieces, list(stored.as_arrow_schema()), bound, options, diagnostics)
         self.finisher = Finisher(stored, options, catalog.describe_row, diagnostics)
         if not self.finisher.schema.fields and options.schema_fields is not None:
             raise SchemaError("schema_fields selects no field.")
+        if self.cache and options.cache_decoded:
+            self.cache.keep_pixels(stored, self.finisher.decoder)
 
     @cached_property
     def row_group_batch_size(self) -> int:
@@ -50,9 +61,28 @@ class Engine:
         )
 
     def planner(self, ordering: Ordering) -> Planner:
+        if self.cache and self.options.shuffle == "global":
+            return self.cache.global_planner(self.rows, ordering)
         return Planner(self.rows.counts, self.catalog.rows, self.catalog.bytes, ordering)
 
-    def start(self, stretches: Iterator[Stretch], output: Output) -> tuple[Prefetcher, Pool]:
+    def start(
+        self, stretches: Iterator[Stretch], output: Output, ordering: Ordering
+    ) -> tuple[Prefetcher, Pool]:
         pool = Pool.for_options(self.options, self.catalog.store.is_local)
         finish = partial(self.finisher.finish, output)
-        return Prefetcher(self.rows, stretches, finish, pool, self.budget, self.diagnostics), pool
+        open_feed = partial(self._open_feed, ordering, pool)
+        try:
+            return Prefetcher(open_feed, stretches, finish, pool, self.budget, self.diagnostics), pool
+        except BaseException:
+            pool.close()
+            raise
+
+    def close(self) -> None:
+        if self.cache:
+            self.cache.close()
+
+    def _open_feed(self, ordering: Ordering, pool: Pool, stretches: Iterator[Stretch]) -> RowFeed:
+        if self.cache and self.options.shuffle == "global":
+            selection = self.rows.fingerprint, self.rows.digest
+            return self.cache.global_feed(self.rows, selection, ordering, pool, stretches)
+        return Feed(self.rows, pool, 2 * self.budget.window_bytes, self.diagnostics, stretches)

@@ -12,6 +12,7 @@ import pyarrow as pa
 from unischema_io.readers.diagnostics import Diagnostics
 from unischema_io.readers.gather import Gatherer
 from unischema_io.readers.planning import order
+from unischema_io.readers.planning.plan import Stretch
 from unischema_io.readers.planning.tape import Run
 from unischema_io.readers.planning.windows import Window
 from unischema_io.readers.pool import Pool
@@ -36,6 +37,14 @@ class Rows(Protocol):
     def read(self, piece: int) -> Iterator[pa.RecordBatch]: ...
 
 
+class RowFeed(Protocol):
+    """Hands out the rows of planned steps. `Feed` says what the methods do."""
+
+    def claim(self, count: int) -> Callable[[], pa.RecordBatch]: ...
+
+    def load_ahead(self) -> None: ...
+
+
 class _Part(NamedTuple):
     """A loaded run. Its i-th row is row `rows[i]` of batch `chunks[i]`, if these are given."""
 
@@ -44,7 +53,7 @@ class _Part(NamedTuple):
     rows: np.ndarray | None = None
 
 
-class _Stream:
+class Stream:
     """Reads forward through one piece, from one window to the next."""
 
     def __init__(self, batches: Iterator[pa.RecordBatch], pool: Pool) -> None:
@@ -103,17 +112,18 @@ class Feed:
     def __init__(
         self,
         source: Rows,
-        windows: Iterator[tuple[Window, int, int]],
         pool: Pool,
         ahead_bytes: int,
         diagnostics: Diagnostics,
+        stretches: Iterator[Stretch],
     ) -> None:
+        windows = (window for plan, first, last in stretches for window in plan.windows(first, last))
         self._source, self._windows, self._pool, self._diagnostics = source, windows, pool, diagnostics
         self._ahead_bytes = ahead_bytes
         self._loaded: deque[_LoadedWindow] = deque()
         self._upcoming = next(windows, None)
         self._cohort: object = None
-        self._streams: dict[int, tuple[_Stream, Future[_Part]]] = {}
+        self._streams: dict[int, tuple[Stream, Future[_Part]]] = {}
         self._is_narrow = source.row_bytes < _NARROW_CELL_BYTES * len(source.columns)
         nothing = [pa.nulls(0, column.type) for column in source.columns]
         self._empty: Future[_Part] = Future()
@@ -174,10 +184,10 @@ class Feed:
         self._loaded.append(_LoadedWindow(window, parts, start, stop))
         self._upcoming = next(self._windows, None)
 
-    def _open(self, piece: int) -> _Stream:
-        return _Stream(self._source.read(piece), self._pool)
+    def _open(self, piece: int) -> Stream:
+        return Stream(self._source.read(piece), self._pool)
 
-    def _load(self, stream: _Stream, before: Future[_Part], run: Run, key: int | None, moves: bool) -> _Part:
+    def _load(self, stream: Stream, before: Future[_Part], run: Run, key: int | None, moves: bool) -> _Part:
         before.result()
         ordinals = None if run.leftover is None else run.ordinals()
         start, stop = (run.start, run.stop) if ordinals is None else (int(ordinals[0]), int(ordinals[-1]) + 1)

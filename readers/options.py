@@ -78,6 +78,30 @@ class ReaderOptions:
                 raise TypeError(f"{name} must be a dict whose keys are field names.")
         if self.augment and not self.decode:
             raise ValueError("augment works on decoded images, so it cannot go with decode=False.")
+        self._settle_cache()
+
+    def _settle_cache(self) -> None:
+        if self.cache_location is not None:
+            if self.cache_type == "memory":
+                raise ValueError(
+                    'A memory cache has no cache_location. Drop it, or pass cache_type="local-disk".'
+                )
+            if not isinstance(self.cache_location, str | os.PathLike) or "://" in str(self.cache_location):
+                raise ValueError("cache_location must be the path of a local folder.")
+            object.__setattr__(self, "cache_type", "local-disk")
+        if self.shuffle == "global":
+            if not self.reshard_each_epoch:
+                raise ValueError(
+                    'shuffle="global" deals rows anew in each epoch. Drop reshard_each_epoch=False.'
+                )
+            object.__setattr__(self, "cache_type", self.cache_type or "memory")
+        for name in ("cache_decoded", "cache_size_limit"):
+            if getattr(self, name) and not self.cache_type:
+                raise ValueError(
+                    f'{name} needs a cache. Pass cache_type="local-disk" or cache_type="memory".'
+                )
+        if self.cache_decoded and not self.decode:
+            raise ValueError("cache_decoded keeps decoded images, so it cannot go with decode=False.")
 
 
 def whole_number(name: str, value: Any, least: int | None) -> int:

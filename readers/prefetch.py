@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from unischema_io.readers.budget import Budget
 from unischema_io.readers.diagnostics import Diagnostics
-from unischema_io.readers.feed import Feed, Rows
+from unischema_io.readers.feed import RowFeed
 from unischema_io.readers.planning.plan import RankPlan, Stretch
 from unischema_io.readers.pool import Pool
 
@@ -46,7 +46,7 @@ class _Done(NamedTuple):
 class Prefetcher:
     def __init__(
         self,
-        source: Rows,
+        open_feed: Callable[[Iterator[Stretch]], RowFeed],
         stretches: Iterator[Stretch],
         finish: Finish,
         pool: Pool,
@@ -54,8 +54,7 @@ class Prefetcher:
         diagnostics: Diagnostics,
     ) -> None:
         self._stretches, ahead = tee(stretches)
-        windows = (window for plan, first, last in ahead for window in plan.windows(first, last))
-        self._feed = Feed(source, windows, pool, 2 * budget.window_bytes, diagnostics)
+        self._feed = open_feed(ahead)
         self._finish, self._pool, self._budget, self._diagnostics = finish, pool, budget, diagnostics
         self._stretch = next(self._stretches, None)
         self._running: deque[Future[_Done]] = deque()

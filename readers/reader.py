@@ -127,6 +127,7 @@ class Reader(Iterator[Any]):
         self._end_pool()  # Before the lock, which a thread that waits in `next` is holding.
         with self._lock:
             self._pause()
+            self._engine.close()
 
     def reset(self) -> None:
         """Begin a new pass, with the epoch after the last one that was begun."""
@@ -221,7 +222,7 @@ class Reader(Iterator[Any]):
         """The items of some steps of the pass, all in one epoch. Nothing else is read, and nothing moves."""
         plan, start, _ = next(self._route.stretches(first))
         prefetcher, pool = self._engine.start(
-            iter([Stretch(plan, start, start + last - first)]), self._output
+            iter([Stretch(plan, start, start + last - first)]), self._output, self._ordering
         )
         with pool:
             for items in iter(prefetcher.next_block, None):
@@ -263,7 +264,7 @@ class Reader(Iterator[Any]):
 
     def _start(self) -> Prefetcher:
         stretches = self._route.stretches(self._delivered)
-        self._prefetcher, pool = self._engine.start(stretches, self._output)
+        self._prefetcher, pool = self._engine.start(stretches, self._output, self._ordering)
         # The collector may run on one of the pool's own threads, which cannot wait for itself.
         self._close_pool = weakref.finalize(self, pool.close, wait=False)
         return self._prefetcher

@@ -3,6 +3,7 @@
 The selection is the same in every epoch and on every rank, and is counted before anything is planned.
 """
 
+import zlib
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
@@ -37,7 +38,7 @@ class Scan:
     def __init__(self, catalog: Catalog, pieces: Pieces, columns: Sequence[pa.Field], budget: Budget) -> None:
         self.columns = pa.schema([column.with_type(widened(column.type)) for column in columns])
         self._catalog, self._pieces, self._budget = catalog, pieces, budget
-        widths = {column.name: _width(column.type) for column in catalog.schema.as_arrow_schema()}
+        widths = {column.name: cell_width(column.type) for column in catalog.schema.as_arrow_schema()}
         own = [widths.pop(column.name) for column in columns]
         fixed = catalog.rows * sum(own)
         self.bytes = (
@@ -80,6 +81,7 @@ class Selection:
                 catalog, pieces, [stored.field(name) for name in predicate.fields], self._budget
             )
         self._masks: dict[int, np.ndarray] = {}
+        self._mask_checks = np.zeros(len(catalog.rows), np.uint32)
         self._sample_key = order.derive_key("sample", options.seed or 0)
         self.columns = self._scan.columns.append(ROW_ID)
         self.row_bytes = float(self._scan.bytes.sum() / max(catalog.rows.sum(), 1))
@@ -89,6 +91,11 @@ class Selection:
         options = self._options
         sample = options.sample_ratio and [float(options.sample_ratio), self._sample_key]
         return [self._predicate and self._predicate.fingerprint, options.skip_rows, sample, options.max_rows]
+
+    @property
+    def digest(self) -> bytes:
+        """Which rows were selected, which the fingerprint cannot tell of a function that reads a file."""
+        return self.counts.tobytes() + self._mask_checks.tobytes()
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -140,6 +147,7 @@ class Selection:
         def count(piece: int) -> None:
             with self._diagnostics.timing("select"):
                 mask, counts[piece] = self._evaluate(piece)
+            self._mask_checks[piece] = zlib.crc32(mask.data)
             if piece in self._masks:
                 self._masks[piece] = mask
 
@@ -187,7 +195,7 @@ def _set_bits(packed: np.ndarray, first: int, count: int) -> np.ndarray:
     return np.flatnonzero(bits[first % 8 : first % 8 + count].view(bool))
 
 
-def _width(kind: pa.DataType) -> int:
+def cell_width(kind: pa.DataType) -> int:
     """The bytes of a cell, or 0 if they vary."""
     is_fixed = pa.types.is_primitive(kind) or isinstance(kind, pa.FixedSizeBinaryType)
     return -(-kind.bit_width // 8) if is_fixed and not pa.types.is_null(kind) else 0

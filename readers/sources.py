@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from unischema_io.formats.catalog import Catalog
@@ -12,7 +13,12 @@ from unischema_io.storage.listing import locate
 
 def open_source(source: Any, options: ReaderOptions) -> Catalog:
     store, listings = locate(source, options.storage_options, options.filesystem, options.version)
-    return build_catalog(store, listings, options.format, options.format_options or {})
+    build = partial(build_catalog, store, listings, options.format, options.format_options or {})
+    if not options.cache_type or all(listing.manifest for listing in listings):
+        return build()
+    from unischema_io.readers.cache.listings import CachedListings
+
+    return build(partial(CachedListings, options, listings))
 
 
 def pin_files(catalog: Catalog, counts: Sequence[int]) -> Catalog:

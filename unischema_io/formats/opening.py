@@ -38,10 +38,15 @@ def open_catalog(
 
 
 def build_catalog(
-    store: Store, listings: Sequence[Listing], format: str | None, format_options: Mapping[str, Any]
+    store: Store,
+    listings: Sequence[Listing],
+    format: str | None,
+    format_options: Mapping[str, Any],
+    wrap: Callable[[FormatReader], Any] = lambda reader: reader,
 ) -> Catalog:
+    """`wrap` may put a cache in front of the format's reader."""
     format = format or _format_of(store, listings)
-    reader = reader_for(format)(store, format_options)
+    reader = wrap(reader_for(format)(store, format_options))
     stored: dict[str, pa.Schema] = {}
     declared: dict[str, Unischema] = {}
     described, digests, tables = [], [], []
