@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from unischema_io import _native
+from unischema_io._native import apply_colour
 from unischema_io.arrays import allocate
 from unischema_io.codecs import codec_for
 from unischema_io.codecs.base import Share, work_alone
@@ -99,7 +99,7 @@ class ImagePipeline:
 
         def convert(images: np.ndarray, colour: np.ndarray, target: np.ndarray) -> None:
             shape = len(images), *with_channels(images.shape[1:])
-            _native.apply_colour(images.reshape(shape), colour, self.channels_first, target)
+            apply_colour(images.reshape(shape), colour, self.channels_first, target)
 
         def work(start: int, stop: int) -> None:
             if pixels.dtype != object:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from unischema_io import _native
+from unischema_io._native import read_image_shapes, render_images
 from unischema_io.arrays import allocate
 from unischema_io.codecs.base import Share
 from unischema_io.codecs.columns import (
@@ -40,7 +40,7 @@ class ImageCells(NamedTuple):
         data, offsets = binary_parts(column)
         ranges, shapes = ranges_of(offsets), np.empty((len(column), 3), np.int64)
         declared = [size or 0 for size in with_channels(field.shape)]
-        _raise_fault(_native.read_image_shapes(data, ranges, declared, field.dtype.itemsize, shapes))
+        _raise_fault(read_image_shapes(data, ranges, declared, field.dtype.itemsize, shapes))
         return cls(data, ranges, shapes, True, field.dtype)
 
     @classmethod
@@ -70,7 +70,7 @@ class ImageCells(NamedTuple):
             part = slice(start, stop)
             cells = self.data, self.ranges[part], self.shapes[part], self.is_encoded, self.dtype.itemsize
             measured = None if means is None else means[part]
-            _raise_fault(_native.render_images(*cells, steps[part], out, starts[part], measured), start)
+            _raise_fault(render_images(*cells, steps[part], out, starts[part], measured), start)
 
         if len(starts):
             share(work, len(starts))
