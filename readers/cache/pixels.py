@@ -145,8 +145,8 @@ class CachedPixels:
             slots = np.empty(len(row_ids), _SLOT)
             slots["start"], slots["length"] = start + offsets[:-1], np.diff(offsets)
             slots["check"] = _checks(data, offsets[:-1], np.diff(offsets), row_ids)
-            with mmap.mmap(file.fileno(), size) as table:
-                np.frombuffer(table, _SLOT)[row_ids] = slots
+            for row, slot in zip(row_ids.tolist(), slots.view(f"V{_SLOT.itemsize}").tolist(), strict=True):
+                os.pwrite(file.fileno(), slot, row * _SLOT.itemsize)
 
 
 def _joined(parts: Sequence[np.ndarray], places: np.ndarray) -> np.ndarray:

@@ -39,8 +39,8 @@ class _Load:
 class GlobalFeed:
     """Hands out rows as a `Feed` does.
 
-    The first segments stay mapped, as far as the budget goes. Each of the others is mapped only while a load's
-    rows are copied out of it, so resident memory does not grow with the table.
+    The first segments stay mapped, as far as the budget goes. Each of the others is mapped only while a
+    load's rows are copied out of it, so resident memory does not grow with the table.
     """
 
     def __init__(

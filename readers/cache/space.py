@@ -144,7 +144,8 @@ def _everything(total: int) -> bool:
 @contextmanager
 def _ledger(path: str, create: bool = False) -> Iterator[int]:
     """Lock the folder against every other thread and process."""
-    _locking.postponed = postponed = []
+    postponed: list[Callable[[], None]] = []
+    _locking.postponed = postponed
     try:
         while True:
             if create:
