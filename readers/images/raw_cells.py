@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from unischema_io.arrays import allocate
+from unischema_io.arrays import allocate, view
 from unischema_io.codecs.columns import binary_parts, offsets_of, refuse
 from unischema_io.codecs.image_cells import ImageCells, ranges_of, with_channels
 from unischema_io.fields import UnischemaField
@@ -25,13 +25,22 @@ def new_raw_cells(_: Any, shapes: np.ndarray, dtype: np.dtype) -> tuple[pa.Array
 
 
 def read_raw_cells(field: UnischemaField, column: pa.Array) -> ImageCells:
-    """The images of such a column, checked and not copied."""
-    data, offsets = binary_parts(column)
-    ranges = ranges_of(offsets) + np.array([_SHAPE_BYTES, 0])
-    refuse(ranges[:, 0] > ranges[:, 1], lambda _: "the cached pixels are cut off")
-    shapes = data[offsets[:-1, None] + np.arange(_SHAPE_BYTES)].view("<i4").astype(np.int64)
+    """The images of such a column, or of a `large_list_view` of its bytes, checked and not copied."""
+    data, cells = _byte_ranges(column)
+    ranges = cells + np.array([_SHAPE_BYTES, 0])
+    outside = (cells[:, 0] < 0) | (cells[:, 1] > len(data))
+    refuse(outside | (ranges[:, 0] > ranges[:, 1]), lambda _: "the cached pixels are cut off")
+    shapes = data[cells[:, :1] + np.arange(_SHAPE_BYTES)].view("<i4").astype(np.int64)
     declared = np.array([size or 0 for size in with_channels(field.shape)])
     misfits = ((declared > 0) & (shapes != declared)).any(axis=1)
     misfits |= shapes.prod(axis=1, dtype=float) * field.dtype.itemsize != ranges[:, 1] - ranges[:, 0]
     refuse(misfits, lambda _: "the cached pixels do not fit their shape")
     return ImageCells(data, ranges, shapes, False, field.dtype)
+
+
+def _byte_ranges(column: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    if not pa.types.is_large_list_view(column.type):
+        data, offsets = binary_parts(column)
+        return data, ranges_of(offsets)
+    starts = view(column.offsets, np.int64)
+    return view(column.values, np.uint8), np.column_stack([starts, starts + view(column.sizes, np.int64)])

@@ -111,6 +111,17 @@ def test_a_head_without_steps_keeps_any_image():
     assert_same(tail.run(head.run(column), keys(2)), decode(column, field))
 
 
+def test_a_tail_reads_scattered_cells_in_place():
+    head, tail = ImagePipeline(image_field(), TRAINING).split()
+    cells, picks = head.run(COLUMN), [1, 7, 2, 0, 5, 0]
+    views = pa.array([cell and list(cell) for cell in cells.to_pylist()], pa.large_list_view(pa.uint8()))
+    for part in (slice(1, None), slice(3, None), slice(2, 3), slice(0)):
+        expected = cells.take(picks)[part]
+        assert_same(
+            tail.run(views.take(picks)[part], keys(len(expected))), tail.run(expected, keys(len(expected)))
+        )
+
+
 def test_damaged_head_cells_raise():
     head, tail = ImagePipeline(image_field(), [augment.RandomCrop(3)]).split()
     cell = head.run(COLUMN[:1])[0].as_py()
