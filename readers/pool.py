@@ -1,28 +1,18 @@
 """The threads of one pass. Tasks start in the order given, so a task may wait for any earlier one."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any, TypeVar
 
+from unischema_io.cores import usable_cores
 from unischema_io.readers.options import ReaderOptions
 
 T = TypeVar("T")
 
 _REMOTE_READERS = 32  # They mostly wait, so their number does not follow the cores.
 _RANGES_PER_WORKER = 8
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on, within its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as limits:
-        quota, period = map(int, limits.read().split())
-        cores = min(cores, -(-quota // period))
-    return cores
 
 
 class Pool:

@@ -1,5 +1,6 @@
 """File formats, and the catalog that presents any of them to the read engine."""
 
+import re
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -8,6 +9,10 @@ from unischema_io.formats.parquet.reader import ParquetReader
 from unischema_io.formats.parquet.writer import ParquetWriter
 
 T = TypeVar("T")
+
+_AFTER_EXTENSION = re.compile(
+    r"(-[0-9]+-of-[0-9]+)?(\.gz|\.zlib|\.zz)?$"
+)  # A shard's number, and compression.
 
 _READERS: dict[str, type[FormatReader]] = {"parquet": ParquetReader}
 _WRITERS: dict[str, type[FormatWriter]] = {"parquet": ParquetWriter}
@@ -23,7 +28,7 @@ def writer_for(name: str) -> type[FormatWriter]:
 
 def format_of(path: str) -> str:
     """The format that a file's extension names. Hive and Impala give their Parquet files none."""
-    name = path.lower().removesuffix(".gz")
+    name = _AFTER_EXTENSION.sub("", path.rpartition("/")[2].lower())
     return next(
         (format for format, reader in _READERS.items() if name.endswith(reader.extensions)), "parquet"
     )

@@ -11,7 +11,7 @@ by a table with one row each:
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -23,6 +23,8 @@ from unischema_io.storage.store import Store
 
 # A file of ours carries its schema under this metadata key, so that a copy of it still decodes.
 SCHEMA_KEY = b"unischema_io.schema"
+
+_REQUESTS_IN_FLIGHT = 32
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class FileListing:
     bytes: list[int]
     locators: list[bytes | None]
     digest: int = 0  # Tells this content from other content of the same size, wherever the file is copied.
+    notes: Any = None  # JSON values for `FormatReader.settle`.
 
 
 class FormatReader(ABC):
@@ -49,13 +52,30 @@ class FormatReader(ABC):
 
     extensions: ClassVar[tuple[str, ...]]
     piece_name: ClassVar[str]  # For messages.
+    companions: ClassVar[
+        tuple[str, ...]
+    ] = ()  # Extensions of files that lie beside the data and hold no rows.
+    schema: Unischema  # The dataset's, from `use_schema`.
 
     def __init__(self, store: Store, options: Mapping[str, Any]) -> None:
         self.store = store
+        self.files_at_once = 1 if store.is_local else _REQUESTS_IN_FLIGHT  # While listing.
 
     @abstractmethod
     def list_pieces(self, file: DataFile) -> FileListing:
         """Describe a file that no manifest describes."""
+
+    def settle(self, found: Sequence[FileListing]) -> Sequence[FileListing]:
+        """Complete the listings of all such files, where it takes them all to know the schema."""
+        return found
+
+    def use_schema(self, schema: Unischema) -> None:
+        """Called before the first `read`."""
+        self.schema = schema
+
+    def describe_row(self, piece: Piece, row: int) -> str:
+        """Where a row of the piece is in its file."""
+        return f"{self.piece_name} {piece.index}, row {row}"
 
     def statistics(self, file: DataFile, column: str) -> Mapping[str, pa.Array]:
         """For such a file, each piece's `min`, `max`, `nulls` and `nans`, as far as they can be trusted."""
@@ -66,6 +86,7 @@ class FormatReader(ABC):
         """Yield these columns of the piece, in this order, holding about `batch_rows` rows at a time.
 
         The file has them all. A column may come in another type than the one asked for, and is then cast.
+        Rows that cannot be read are marked with `bad_rows.mark_bad_rows`.
         """
 
 
@@ -78,6 +99,10 @@ class FormatWriter(ABC):
     def __init__(self, sink: pa.NativeFile, schema: Unischema, compression: str | None) -> None:
         """`schema` has the fields that the file holds. `compression` may be "auto"."""
 
+    @classmethod
+    def extension_for(cls, compression: str | None) -> str:
+        return cls.extension
+
     @abstractmethod
     def write_piece(self, table: pa.Table) -> None:
         """Write encoded rows as one piece."""
@@ -85,3 +110,7 @@ class FormatWriter(ABC):
     @abstractmethod
     def finish(self) -> list[bytes | None]:
         """Complete the file, and return each piece's locator."""
+
+    def companions(self) -> Mapping[str, bytes]:
+        """After `finish`: by extension, the small files that other tools expect beside this one."""
+        return {}

@@ -2,17 +2,20 @@
 
 import hashlib
 import posixpath
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
+import cachetools
 import numpy as np
 import pyarrow as pa
 
 from unischema_io import arrays
 from unischema_io.errors import DecodeError, SchemaError
 from unischema_io.formats import reader_for
+from unischema_io.formats.bad_rows import BAD_ROWS, bad_row_error, marked_rows, split_marks
 from unischema_io.formats.base import FormatReader, Piece
 from unischema_io.predicates import Statistics
 from unischema_io.schema import Unischema
@@ -20,6 +23,9 @@ from unischema_io.storage.files import DataFile
 from unischema_io.storage.listing import Listing
 from unischema_io.storage.partitions import partition_array
 from unischema_io.storage.store import Store
+
+_REMEMBERED_FAULTS, _SEARCHED_ROWS = 2**16, 1024
+_faults_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,9 @@ class Catalog:
 
     @cached_property
     def reader(self) -> FormatReader:
-        return reader_for(self.format)(self.store, self.format_options)
+        reader = reader_for(self.format)(self.store, self.format_options)
+        reader.use_schema(self.schema)
+        return reader
 
     @cached_property
     def fingerprint(self) -> str:
@@ -60,8 +68,13 @@ class Catalog:
             file, int(self.index_in_file[number]), int(self.rows[number]), self.locators[number].as_py()
         )
 
-    def read(self, number: int, columns: pa.Schema, batch_rows: int) -> Iterator[pa.RecordBatch]:
-        """Yield exactly the piece's rows, with exactly these columns and types."""
+    def read(
+        self, number: int, columns: pa.Schema, batch_rows: int, marks_bad: bool = False
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield exactly the piece's rows, with exactly these columns and types.
+
+        A bad row raises. With `marks_bad`, a batch that has one gets the marks as a last column instead.
+        """
         piece = self.piece(number)
         in_file = set(piece.file.columns)
         stored = pa.schema([self._stored[name] for name in columns.names if name in in_file])
@@ -71,8 +84,15 @@ class Catalog:
                 self.reader.read(piece, stored, batch_rows) if stored else _blank(piece.rows, batch_rows)
             )
             for batch in batches:
+                batch, marks = split_marks(batch)
+                batch = self._conform(batch, columns, piece)
+                if marks is not None:
+                    first_bad = self._remember_faults(int(self.first_row_id[number]) + count, marks)
+                    if not marks_bad:
+                        raise bad_row_error(self.describe_row(~first_bad))
+                    batch = batch.append_column(BAD_ROWS, marks)
                 count += len(batch)
-                yield self._conform(batch, columns, piece)
+                yield batch
         except (pa.ArrowException, OSError) as error:
             if not is_damage(error):
                 raise
@@ -122,8 +142,12 @@ class Catalog:
         return f"{self.store.url(piece.file.path)}, {self.reader.piece_name} {piece.index}"
 
     def describe_row(self, row_id: int) -> str:
+        """Where a row is. For the complement of a bad row's id, also what is wrong with it."""
+        is_bad, row_id = row_id < 0, max(row_id, ~row_id)
         number = int(np.searchsorted(self.first_row_id, row_id, "right")) - 1
-        return f"{self.describe_piece(number)}, row {row_id - self.first_row_id[number]}"
+        piece, row = self.piece(number), row_id - int(self.first_row_id[number])
+        fault = self._fault(row_id, number) if is_bad else None
+        return f"{self.store.url(piece.file.path)}, {fault or self.reader.describe_row(piece, row)}"
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -131,6 +155,32 @@ class Catalog:
     @cached_property
     def _stored(self) -> dict[str, pa.Field]:
         return {column.name: column for column in self.schema.as_arrow_schema()}
+
+    @cached_property
+    def _faults(self) -> cachetools.FIFOCache[int, str]:
+        return cachetools.FIFOCache(_REMEMBERED_FAULTS)
+
+    def _remember_faults(self, first_id: int, marks: pa.Array) -> int:
+        """Returns the id of the first bad row."""
+        ids = (marked_rows(marks) + first_id).tolist()
+        with _faults_lock:
+            self._faults.update(zip(ids, marks.drop_null().to_pylist(), strict=True))
+        return int(ids[0])
+
+    def _fault(self, row_id: int, number: int) -> str | None:
+        """A row that another process read, or one read long ago, is read again."""
+        with _faults_lock:
+            if row_id in self._faults:
+                return self._faults[row_id]
+        row = row_id - int(self.first_row_id[number])
+        found = None
+        for batch in self.read(number, self.schema.as_arrow_schema(), _SEARCHED_ROWS, marks_bad=True):
+            if 0 <= row < len(batch) and (marks := split_marks(batch)[1]) is not None:
+                found = marks[row].as_py()
+            row -= len(batch)
+            if row < -_REMEMBERED_FAULTS:
+                break
+        return found
 
     def _conform(self, batch: pa.RecordBatch, columns: pa.Schema, piece: Piece) -> pa.RecordBatch:
         if not columns or batch.schema.equals(columns):

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -19,8 +21,6 @@ from unischema_io.storage.files import DataFile
 from unischema_io.storage.listing import Listing, locate
 from unischema_io.storage.partitions import infer_partition_field
 from unischema_io.storage.store import Store
-
-_REQUESTS_IN_FLIGHT = 32
 
 
 def open_catalog(
@@ -45,14 +45,16 @@ def build_catalog(
     wrap: Callable[[FormatReader], Any] = lambda reader: reader,
 ) -> Catalog:
     """`wrap` may put a cache in front of the format's reader."""
+    listings = [_without_companions(listing, format) for listing in listings]
     format = format or _format_of(store, listings)
     reader = wrap(reader_for(format)(store, format_options))
     stored: dict[str, pa.Schema] = {}
     declared: dict[str, Unischema] = {}
     described, digests, tables = [], [], []
+    foreign = iter(list_files(reader, [f for each in listings if not each.manifest for f in each.files]))
     for listing in listings:
         if listing.manifest is None:
-            found = _map_files(store, lambda file: list_file(reader, file), listing.files)
+            found = list(islice(foreign, len(listing.files)))
             pairs = list(zip(listing.files, found, strict=True))
             stored.update((store.url(file.path), each.schema) for file, each in pairs)
             listing = replace(
@@ -87,7 +89,16 @@ def build_catalog(
         locators=pa.concat_arrays([_locators(table) for table in tables]),
     )
     vars(catalog)["reader"] = reader  # It has the footers at hand.
+    reader.use_schema(catalog.schema)
     return catalog
+
+
+def list_files(reader: FormatReader, files: Sequence[DataFile]) -> Sequence[FileListing]:
+    """Describe the files of one dataset that no manifest describes."""
+    if reader.files_at_once == 1 or len(files) < 2:
+        return reader.settle([list_file(reader, file) for file in files])
+    with ThreadPoolExecutor(reader.files_at_once) as pool:
+        return reader.settle(list(pool.map(partial(list_file, reader), files)))
 
 
 def list_file(reader: FormatReader, file: DataFile) -> FileListing:
@@ -112,13 +123,13 @@ def _format_of(store: Store, listings: Sequence[Listing]) -> str:
     return next(iter(examples))
 
 
-def _map_files(
-    store: Store, work: Callable[[DataFile], FileListing], files: Sequence[DataFile]
-) -> list[FileListing]:
-    if store.is_local:
-        return [work(file) for file in files]
-    with ThreadPoolExecutor(_REQUESTS_IN_FLIGHT) as pool:
-        return list(pool.map(work, files))
+def _without_companions(listing: Listing, format: str | None) -> Listing:
+    if listing.manifest is not None:
+        return listing
+    formats = {format} if format else {format_of(file.path) for file in listing.files}
+    endings = tuple(ending for name in formats for ending in reader_for(name).companions)
+    files = [file for file in listing.files if not file.path.endswith(endings)]
+    return replace(listing, files=files or listing.files)
 
 
 def _piece_table(found: Sequence[FileListing]) -> pa.Table:
