@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io import arrays
-from unischema_io.codecs import codec_for
+from unischema_io.codecs import DataframeColumnCodec, codec_for
 from unischema_io.codecs.base import Share
 from unischema_io.codecs.columns import objects
 from unischema_io.errors import CellError, DecodeError, SchemaError
@@ -20,6 +20,7 @@ from unischema_io.readers.diagnostics import Diagnostics
 from unischema_io.readers.images import ImagePipeline
 from unischema_io.readers.options import ReaderOptions
 from unischema_io.readers.planning import order
+from unischema_io.readers.processes import Offload
 from unischema_io.schema import Unischema
 
 _LOG = logging.getLogger("unischema_io")
@@ -35,6 +36,7 @@ class Decoder:
         options: ReaderOptions,
         describe_row: Callable[[int], str],
         diagnostics: Diagnostics,
+        offload: Offload,
     ) -> None:
         if not options.decode:
             stored = schema_of_stored(stored.as_arrow_schema(), stored.name)
@@ -52,6 +54,9 @@ class Decoder:
             self._columns[name] = (
                 partial(_augment, pipeline) if pipeline else partial(_decode, codec_for(field), field)
             )
+            if isinstance(field.codec, DataframeColumnCodec) and not pipeline:
+                in_python = offload(partial(field.codec.decode_column, field))
+                self._columns[name] = partial(_decode_alone, in_python)
             fields.append(pipeline.field if pipeline else field)
         self._row_id = "row_id" if options.with_row_id is True else options.with_row_id
         if self._row_id in stored.fields:
@@ -155,6 +160,10 @@ def _run(
 
 def _decode(codec: Any, field: UnischemaField, column: pa.Array, keys: object, share: Share) -> Any:
     return codec.decode_column(field, column, share)
+
+
+def _decode_alone(decode: Callable[[pa.Array], Any], column: pa.Array, keys: object, share: Share) -> Any:
+    return decode(column)
 
 
 def _augment(pipeline: ImagePipeline, column: pa.Array, keys: Callable[[], np.ndarray], share: Share) -> Any:

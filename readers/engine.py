@@ -1,9 +1,12 @@
 """Puts the parts of a read together for one dataset and one set of options. It has no position."""
 
+import copy
 from collections.abc import Iterator
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from unischema_io.errors import SchemaError
 from unischema_io.formats.catalog import Catalog
@@ -12,10 +15,12 @@ from unischema_io.readers.budget import Budget
 from unischema_io.readers.diagnostics import Diagnostics
 from unischema_io.readers.feed import Feed, RowFeed
 from unischema_io.readers.finishing import Finisher, Output
+from unischema_io.readers.ngram import NGram, WindowFinisher, WindowRows
 from unischema_io.readers.options import ReaderOptions
 from unischema_io.readers.planning.plan import Layout, Ordering, Planner, Stretch
 from unischema_io.readers.pool import Pool
-from unischema_io.readers.prefetch import Prefetcher
+from unischema_io.readers.prefetch import Prefetcher, Task
+from unischema_io.readers.processes import Processes
 from unischema_io.readers.selection import Selection
 
 
@@ -24,7 +29,11 @@ class Engine:
         self.catalog, self.options, self.diagnostics = catalog, options, diagnostics
         self.budget = Budget(options.memory_limit)
         stored = catalog.schema
-        if options.schema_fields is not None:
+        ngram = copy.copy(options.schema_fields) if isinstance(options.schema_fields, NGram) else None
+        if ngram is not None:
+            ngram.resolve_regex_field_names(stored)
+            stored = stored.create_schema_view(ngram.get_field_names_at_all_timesteps())
+        elif options.schema_fields is not None:
             stored = stored.create_schema_view(options.schema_fields)
         predicate = as_predicate(options.predicate, options.filters)
         bound = None if predicate is None else predicate.bind(catalog.schema)
@@ -36,12 +45,28 @@ class Engine:
                 catalog, list(stored.fields), bound.fields if bound else (), options, diagnostics
             )
         pieces = self.cache.pieces if self.cache else catalog
-        self.rows = Selection(catalog, pieces, list(stored.as_arrow_schema()), bound, options, diagnostics)
-        self.finisher = Finisher(stored, options, catalog.describe_row, diagnostics)
+        rows = Selection(catalog, pieces, list(stored.as_arrow_schema()), bound, options, diagnostics)
+        self._processes = Processes(options.reader_pool_type == "process")
+        finisher = partial(
+            Finisher,
+            describe_row=catalog.describe_row,
+            diagnostics=diagnostics,
+            offload=self._processes.offload,
+        )
+        self.rows: Selection | WindowRows
+        self.finisher: Finisher | WindowFinisher
+        if ngram is None:
+            self.rows, self.finisher, self.ngram = rows, finisher(stored, options), None
+            self._piece_bytes = catalog.bytes
+        else:
+            self.finisher = WindowFinisher(ngram, stored, options, finisher, diagnostics)
+            self.rows = WindowRows(catalog, rows, ngram, self.finisher.stored, options, diagnostics)
+            self.ngram, self._piece_bytes = self.finisher.ngram, catalog.bytes * self.rows.copies
         if not self.finisher.schema.fields and options.schema_fields is not None:
             raise SchemaError("schema_fields selects no field.")
         if self.cache and options.cache_decoded:
-            self.cache.keep_pixels(stored, self.finisher.decoder)
+            for fields, decoder in self.finisher.decoders:
+                self.cache.keep_pixels(fields, decoder)
 
     @cached_property
     def row_group_batch_size(self) -> int:
@@ -49,7 +74,7 @@ class Engine:
         counts = np.sort(self.rows.counts[self.rows.counts > 0])
         if not len(counts):
             return 1
-        row_bytes = self.catalog.bytes.sum() / self.catalog.rows.sum()
+        row_bytes = self._piece_bytes.sum() / self.catalog.rows.sum()
         return max(
             1, min(int(counts[len(counts) // 2]), int(self.budget.window_bytes / 2 / max(row_bytes, 1)))
         )
@@ -63,13 +88,14 @@ class Engine:
     def planner(self, ordering: Ordering) -> Planner:
         if self.cache and self.options.shuffle == "global":
             return self.cache.global_planner(self.rows, ordering)
-        return Planner(self.rows.counts, self.catalog.rows, self.catalog.bytes, ordering)
+        return Planner(self.rows.counts, self.catalog.rows, self._piece_bytes, ordering)
 
     def start(
         self, stretches: Iterator[Stretch], output: Output, ordering: Ordering
     ) -> tuple[Prefetcher, Pool]:
         pool = Pool.for_options(self.options, self.catalog.store.is_local)
-        finish = partial(self.finisher.finish, output)
+        self._processes.start(pool.workers)
+        finish = partial(self._finish, output)
         open_feed = partial(self._open_feed, ordering, pool)
         try:
             return Prefetcher(open_feed, stretches, finish, pool, self.budget, self.diagnostics), pool
@@ -78,8 +104,13 @@ class Engine:
             raise
 
     def close(self) -> None:
+        self._processes.close()
         if self.cache:
             self.cache.close()
+
+    def _finish(self, output: Output, batch: pa.RecordBatch, task: Task, pool: Pool) -> tuple[list[Any], int]:
+        self._processes.attend(pool)
+        return self.finisher.finish(output, batch, task, pool)
 
     def _open_feed(self, ordering: Ordering, pool: Pool, stretches: Iterator[Stretch]) -> RowFeed:
         if self.cache and self.options.shuffle == "global":

@@ -11,7 +11,9 @@ from unischema_io.readers.diagnostics import Diagnostics
 from unischema_io.readers.options import ReaderOptions
 from unischema_io.readers.pool import Pool
 from unischema_io.readers.prefetch import Task
+from unischema_io.readers.processes import Offload
 from unischema_io.readers.shaping import FillNulls, PadRagged
+from unischema_io.readers.transforms import Transform
 from unischema_io.schema import Unischema
 
 
@@ -22,6 +24,7 @@ class Output(NamedTuple):
     for_rows: bool
     seed: int
     defers_colour: bool = False
+    is_row_reader: bool = False  # Its transform gets rows, also where an adapter takes batches.
 
 
 class Finisher:
@@ -31,10 +34,16 @@ class Finisher:
         options: ReaderOptions,
         describe_row: Callable[[int], str],
         diagnostics: Diagnostics,
+        offload: Offload,
     ) -> None:
         self._diagnostics = diagnostics
-        self.decoder = Decoder(stored, options, describe_row, diagnostics)
-        self.schema = self.decoder.schema
+        self._decoder = Decoder(stored, options, describe_row, diagnostics, offload)
+        self.decoders = [(stored, self._decoder)]
+        self.schema = self._decoder.schema
+        self._transform = None
+        if options.transform_spec is not None:
+            self._transform = Transform(self.schema, options.transform_spec, describe_row, offload)
+            self.schema = self._transform.schema
         self._block_stages: list[Callable[[Block], Block]] = []
         self._batch_stages: list[Callable[[Block], Block]] = []
         if options.fill_nulls is not None:
@@ -44,28 +53,37 @@ class Finisher:
 
     def finish(self, output: Output, batch: pa.RecordBatch, task: Task, pool: Pool) -> tuple[list[Any], int]:
         """An item for each step of the task, and the bytes that they hold."""
-        defers = output.defers_colour and not self._needs_colour
-        with self._diagnostics.timing("decode"):
-            block = self.decoder.decode(
-                batch, task.sizes, output.seed, task.epoch, pool.share, output.for_rows, defers
-            )
-        with self._diagnostics.timing("transform"):
-            for stage in self._block_stages:
-                block = stage(block)
-            blocks = list(block.steps()) if self._batch_stages else [block]
-            for stage in self._batch_stages:
-                blocks = list(map(stage, blocks))
-            if task.repeats or task.borrowed:
-                blocks = [blocks[0].padded(task.repeats, task.borrowed)]
+        blocks = self.shape(output, self.decode(output, batch, task, pool), task)
         with self._diagnostics.timing("convert"):
             items = [item for block in blocks for item in output.convert(block)]
             return items, sum(block.bytes for block in blocks)
 
-    @property
-    def _needs_colour(self) -> bool:
-        """Whether a stage may look at an image, which must then be finished first."""
-        stages = self._block_stages + self._batch_stages
-        return not all(isinstance(stage, FillNulls | PadRagged) for stage in stages)
+    def decode(self, output: Output, batch: pa.RecordBatch, task: Task, pool: Pool) -> Block:
+        # A transform may look at an image, which must then be finished first.
+        defers = output.defers_colour and self._transform is None
+        for_rows = output.for_rows or (
+            output.is_row_reader and bool(self._transform and self._transform.calls)
+        )
+        with self._diagnostics.timing("decode"):
+            return self._decoder.decode(
+                batch, task.sizes, output.seed, task.epoch, pool.share, for_rows, defers
+            )
+
+    def shape(self, output: Output, block: Block, task: Task, keeps_rows: bool = False) -> list[Block]:
+        """The block after each option's stage, perhaps in parts. `keeps_rows` refuses another row count."""
+        with self._diagnostics.timing("transform"):
+            blocks = [block]
+            if self._transform is not None:
+                blocks = self._transform(block, output.is_row_reader, output.for_rows, keeps_rows)
+            for stage in self._block_stages:
+                blocks = list(map(stage, blocks))
+            if self._batch_stages:
+                blocks = [step for part in blocks for step in part.steps()]
+            for stage in self._batch_stages:
+                blocks = list(map(stage, blocks))
+            if task.repeats or task.borrowed:
+                blocks = [blocks[0].padded(task.repeats, task.borrowed)]
+            return blocks
 
     def _add(self, stages: list[Callable[[Block], Block]], stage: Any) -> None:
         stages.append(stage)

@@ -17,6 +17,7 @@ from unischema_io.readers.blocks import SKIPPED, Form, as_batches, as_rows
 from unischema_io.readers.diagnostics import Diagnostics
 from unischema_io.readers.engine import Engine
 from unischema_io.readers.finishing import Output
+from unischema_io.readers.ngram import NGram
 from unischema_io.readers.options import ReaderOptions, whole_number
 from unischema_io.readers.planning.checkpoint import Checkpoint
 from unischema_io.readers.planning.plan import Layout, Ordering, Stretch
@@ -64,6 +65,11 @@ class Reader(Iterator[Any]):
     def schema(self) -> Unischema:
         """The fields of what is yielded."""
         return self._engine.finisher.schema
+
+    @property
+    def ngram(self) -> NGram | None:
+        """The NGram that was given as `schema_fields`, with the fields that each offset yields."""
+        return self._engine.ngram
 
     @property
     def batch_size(self) -> int | None:
@@ -186,7 +192,7 @@ class Reader(Iterator[Any]):
             if self._selection(engine) != saved.selection:
                 raise CheckpointError(
                     "The state was saved with another selection or order. Give the same predicate, filters, "
-                    "skip_rows, sample_ratio, max_rows, shuffle and reshard_each_epoch."
+                    "skip_rows, sample_ratio, max_rows, NGram, shuffle and reshard_each_epoch."
                 )
             position = saved.position_under(self._layout(self._form, engine), self.cur_shard)
             self._move_to(position)
@@ -203,13 +209,15 @@ class Reader(Iterator[Any]):
                 self._move_to(self._route.position_after(self._delivered).recounted(old, new))
             self._form = form
 
-    def count(self, form: Form, whole: bool = False) -> int:
+    def count(self, form: Form, whole: bool = False, rank: int | None = None) -> int:
         """For adapters: `len` in their form, or the length of a whole pass wherever this one began."""
         if self.options.num_epochs is None:
             raise TypeError("A reader with num_epochs=None has no length.")
         if not form.batched and self.options.on_bad_rows == "skip":
             raise TypeError('A row reader with on_bad_rows="skip" has no length. A batch reader has one.')
         route, layout = self._route, self._layout(form, self._engine)
+        if rank is not None and rank != route.rank:
+            route = replace(route, rank=rank)
         if layout != route.layout:
             route = replace(route, layout=layout, origin=route.origin.recounted(route.layout, layout))
         return route.epoch_steps * self.options.num_epochs if whole else route.length or 0
@@ -237,7 +245,9 @@ class Reader(Iterator[Any]):
     @property
     def _output(self) -> Output:
         form = self._form
-        return Output(form.convert, not form.batched, self._ordering.seed, form.defers_colour)
+        return Output(
+            form.convert, not form.batched, self._ordering.seed, form.defers_colour, not self.batched_output
+        )
 
     def _layout(self, form: Form, engine: Engine) -> Layout:
         batch_size = (form.batch_size or engine.row_group_batch_size) if form.batched else None

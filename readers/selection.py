@@ -3,6 +3,7 @@
 The selection is the same in every epoch and on every rank, and is counted before anything is planned.
 """
 
+import copy
 import zlib
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -38,7 +39,7 @@ class Scan:
     def __init__(self, catalog: Catalog, pieces: Pieces, columns: Sequence[pa.Field], budget: Budget) -> None:
         self.columns = pa.schema([column.with_type(widened(column.type)) for column in columns])
         self._catalog, self._pieces, self._budget = catalog, pieces, budget
-        widths = {column.name: cell_width(column.type) for column in catalog.schema.as_arrow_schema()}
+        widths = {column.name: arrays.cell_width(column.type) for column in catalog.schema.as_arrow_schema()}
         own = [widths.pop(column.name) for column in columns]
         fixed = catalog.rows * sum(own)
         self.bytes = (
@@ -74,6 +75,7 @@ class Selection:
             diagnostics,
         )
         self._budget = Budget(options.memory_limit)
+        self._pieces = pieces
         self._scan = Scan(catalog, pieces, columns, self._budget)
         if predicate is not None:
             stored = catalog.schema.as_arrow_schema()
@@ -119,7 +121,7 @@ class Selection:
         first_id, seen = int(self._catalog.first_row_id[piece]), -skipped
         for first, batch in self._scan.read(piece):
             if sampled < rows:
-                kept = np.arange(len(batch)) if mask is None else _set_bits(mask, first, len(batch))
+                kept = np.arange(len(batch)) if mask is None else set_bits(mask, first, len(batch))
                 start, seen = seen, seen + len(kept)
                 kept = kept[max(0, -start) :]
                 if sampled < matching - skipped and len(kept):
@@ -132,6 +134,13 @@ class Selection:
             else:
                 ids = np.arange(first_id + first, first_id + first + len(batch))
             yield batch.append_column(ROW_ID, arrays.wrap(ids))
+
+    def of_columns(self, columns: Sequence[pa.Field]) -> "Selection":
+        """The same rows, with other columns. Call it once they are counted, so that this is done once."""
+        other = copy.copy(self)
+        other._scan = Scan(self._catalog, self._pieces, columns, self._budget)
+        other.columns = other._scan.columns.append(ROW_ID)
+        return other
 
     def _count_matches(self) -> np.ndarray:
         rows = self._catalog.rows
@@ -190,12 +199,6 @@ def _first_rows(counts: np.ndarray, rows: int) -> np.ndarray:
     return np.diff(np.minimum(np.cumsum(counts), min(rows, 2**62)), prepend=0)
 
 
-def _set_bits(packed: np.ndarray, first: int, count: int) -> np.ndarray:
+def set_bits(packed: np.ndarray, first: int, count: int) -> np.ndarray:
     bits = np.unpackbits(packed[first // 8 : (first + count + 7) // 8])
     return np.flatnonzero(bits[first % 8 : first % 8 + count].view(bool))
-
-
-def cell_width(kind: pa.DataType) -> int:
-    """The bytes of a cell, or 0 if they vary."""
-    is_fixed = pa.types.is_primitive(kind) or isinstance(kind, pa.FixedSizeBinaryType)
-    return -(-kind.bit_width // 8) if is_fixed and not pa.types.is_null(kind) else 0

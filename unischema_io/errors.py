@@ -35,3 +35,15 @@ class CellError(DatasetError):
 
 class CheckpointError(DatasetError, ValueError):
     """A saved state does not belong to this reader's data or selection."""
+
+
+class TransformError(DatasetError):
+    """A transform's result does not fit the schema, or it raised the exception that is `__cause__`."""
+
+
+class TimestampError(DatasetError, NotImplementedError):
+    """The timestamps of an NGram are missing or out of order. The second base is what Petastorm raises."""
+
+
+class WorkerError(DatasetError, RuntimeError):
+    """A worker process has died."""
