@@ -27,9 +27,7 @@ class Adapter:
 
     def __iter__(self) -> Iterator[Any]:
         check_shards(self.reader)
-        if self.reader.steps_consumed > 1:
-            self.reader.reset()
-        self._forget_peek()
+        begin_pass(self.reader)
         self.reader.converted(self.form)
         self._passes += 1
         return self._iterate(self._passes)
@@ -53,7 +51,7 @@ class Adapter:
 
     def set_epoch(self, epoch: int) -> None:
         """Begin the next pass with this epoch. A state that was just loaded in it keeps its place."""
-        self._forget_peek()
+        _forget_peek(self.reader)
         if self.reader.steps_consumed or self.reader.first_epoch != epoch:
             self.reader.set_epoch(epoch)
 
@@ -65,10 +63,6 @@ class Adapter:
         """Have the next pass continue from a saved position."""
         self.reader.converted(self.form)
         self.reader.load_state_dict(state)
-
-    def _forget_peek(self) -> None:
-        if self.reader.steps_consumed == 1:
-            self.reader.rewind()
 
     def _iterate(self, number: int) -> Iterator[Any]:
         take, form = self.reader.take, self.form
@@ -83,13 +77,28 @@ class Adapter:
         )
 
 
+def begin_pass(reader: Reader) -> None:
+    """Move on to a new epoch, unless the reader has given one item at most."""
+    _forget_peek(reader)
+    if reader.steps_consumed:
+        reader.reset()
+
+
+def _forget_peek(reader: Reader) -> None:
+    if reader.steps_consumed == 1:
+        reader.rewind()
+
+
+def as_reader(reader: Reader) -> Reader:
+    """Refuse a path or a torch dataset, which are easily passed in a reader's place."""
+    if not hasattr(reader, "form"):
+        raise TypeError(f"Pass what make_reader or make_batch_reader returns, not a {type(reader).__name__}.")
+    return reader
+
+
 def batch_form(reader: Reader, convert: Convert, batch_size: int | None, defers_colour: bool = False) -> Form:
     """Batches of `batch_size`, else of the reader's own size, which for a row reader is 1."""
-    if not hasattr(reader, "form"):
-        raise TypeError(
-            f"Expected what make_reader or make_batch_reader returns, not {type(reader).__name__}."
-        )
-    own = reader.form.batch_size if reader.batched_output else 1
+    own = reader.form.batch_size if as_reader(reader).batched_output else 1
     size = own if batch_size is None else whole_number("batch_size", batch_size, 1)
     return Form(convert, True, size, defers_colour)
 
@@ -111,7 +120,7 @@ def check_shards(reader: Reader) -> None:
 
 
 def tensor_values(name: str, values: np.ndarray) -> np.ndarray:
-    """An array of numbers as a tensor can share it: a null float is NaN, and times are int64 of their unit."""
+    """Numbers that a tensor can share: a null float is NaN, and times are int64 counts of their unit."""
     if isinstance(values, np.ma.MaskedArray):
         if values.dtype.kind not in "fc" and values.mask.any():
             raise DatasetError(

@@ -46,6 +46,7 @@ class Engine:
             )
         pieces = self.cache.pieces if self.cache else catalog
         rows = Selection(catalog, pieces, list(stored.as_arrow_schema()), bound, options, diagnostics)
+        self.selection = rows
         self._processes = Processes(options.reader_pool_type == "process")
         finisher = partial(
             Finisher,

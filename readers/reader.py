@@ -87,6 +87,11 @@ class Reader(Iterator[Any]):
         return self._route.position_after(self.steps_consumed).epoch
 
     @property
+    def engine(self) -> Engine:
+        """For adapters: the parts of the read."""
+        return self._engine
+
+    @property
     def first_epoch(self) -> int:
         """The epoch with which the pass began."""
         return self._origin.first_epoch

@@ -100,9 +100,15 @@ class Selection:
         return self.counts.tobytes() + self._mask_checks.tobytes()
 
     @cached_property
+    def matches(self) -> tuple[np.ndarray, np.ndarray]:
+        """How many rows of each piece match, and a checksum of which. A twin is given these."""
+        return self._count_matches(), self._mask_checks
+
+    @cached_property
     def counts(self) -> np.ndarray:
         """The selected rows of each piece. With a predicate, the first use reads its columns."""
-        counts = self._matching = self._count_matches()
+        self._matching, self._mask_checks = self.matches
+        counts = self._matching
         self._skipped = _first_rows(counts, self._options.skip_rows)
         counts = counts - self._skipped
         if self._options.sample_ratio is not None:
