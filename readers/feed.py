@@ -4,22 +4,18 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from unischema_io.readers.diagnostics import Diagnostics
-from unischema_io.readers.gather import Gatherer
+from unischema_io.readers.gather import Gatherer, Packer
 from unischema_io.readers.planning import order
 from unischema_io.readers.planning.plan import Stretch
 from unischema_io.readers.planning.tape import Run
 from unischema_io.readers.planning.windows import Window
 from unischema_io.readers.pool import Pool
-
-# Narrow cells in a large window would miss the CPU's cache on every pick. Each part is permuted while it
-# is fresh in that cache, so that the merge reads in order. Wide cells are moved only once, by the merge.
-_NARROW_CELL_BYTES, _SMALL_WINDOW_ROWS = 32, 2**15
 
 
 class Rows(Protocol):
@@ -46,11 +42,11 @@ class RowFeed(Protocol):
 
 
 class _Part(NamedTuple):
-    """A loaded run. Its i-th row is row `rows[i]` of batch `chunks[i]`, if these are given."""
+    """A loaded run. Once shuffled, its i-th row is row `rows[i]` of batch `chunks[i]`, or of the only batch."""
 
-    batches: list[pa.RecordBatch]
+    batches: list[Any]  # Packed if the run is shuffled.
+    rows: np.ndarray = np.empty(0, np.int64)
     chunks: np.ndarray | None = None
-    rows: np.ndarray | None = None
 
 
 class Stream:
@@ -88,23 +84,21 @@ class _LoadedWindow:
         with self._lock:
             gatherer = self._gatherer = self._gatherer or self._assemble(parts)
         chunks, rows = order.merge_order(self.key, self._sizes, start, stop)
-        if self._picks is not None:
-            places = self._firsts[chunks] + rows
-            chunks, rows = self._picks[0][places], self._picks[1][places]
-        return [gatherer.take(chunks, rows)]
+        places = self._firsts.take(chunks) + rows
+        chunks = chunks if self._chunks is None else self._chunks.take(places)
+        return [gatherer.take(chunks, self._rows.take(places))]
 
     def _assemble(self, parts: list[_Part]) -> Gatherer:
-        self._picks: tuple[np.ndarray, np.ndarray] | None = None
         self._firsts = np.cumsum(self._sizes) - self._sizes
-        if any(part.rows is not None for part in parts):
-            chunks, rows = np.zeros(self._sizes.sum(), np.int32), np.zeros(self._sizes.sum(), np.int64)
-            first_chunk = 0
-            for part, first in zip(parts, self._firsts.tolist(), strict=True):
-                if part.chunks is not None and part.rows is not None:
-                    chunks[first : first + len(part.rows)] = part.chunks + first_chunk
-                    rows[first : first + len(part.rows)] = part.rows
-                first_chunk += len(part.batches)
-            self._picks = chunks, rows
+        self._rows = np.empty(self._sizes.sum(), np.int64)
+        self._chunks = np.empty(len(self._rows), np.int32) if any(len(p.batches) > 1 for p in parts) else None
+        first_chunk = 0
+        for part, first in zip(parts, self._firsts.tolist(), strict=True):
+            own = slice(first, first + len(part.rows))
+            self._rows[own] = part.rows
+            if self._chunks is not None:
+                self._chunks[own] = first_chunk if part.chunks is None else part.chunks + first_chunk
+            first_chunk += len(part.batches)
         return Gatherer([batch for part in parts for batch in part.batches])
 
 
@@ -124,10 +118,12 @@ class Feed:
         self._upcoming = next(windows, None)
         self._cohort: object = None
         self._streams: dict[int, tuple[Stream, Future[_Part]]] = {}
-        self._is_narrow = source.row_bytes < _NARROW_CELL_BYTES * len(source.columns)
-        nothing = [pa.nulls(0, column.type) for column in source.columns]
+        self._packer = Packer(source.columns)
+        nothing = pa.RecordBatch.from_arrays(
+            [pa.nulls(0, c.type) for c in source.columns], schema=source.columns
+        )
         self._empty: Future[_Part] = Future()
-        self._empty.set_result(_Part([pa.RecordBatch.from_arrays(nothing, schema=source.columns)]))
+        self._empty.set_result(_Part([self._packer.pack(nothing)]))
 
     def claim(self, count: int) -> Callable[[], pa.RecordBatch]:
         """Reserve the next rows. The function returned waits for them, and copies them into a new batch."""
@@ -172,13 +168,12 @@ class Feed:
         unread = runs.sizes
         if window.key is not None and start:  # A resumed pass does not fetch what it has finished.
             unread = unread - order.merge_counts(window.key, unread, start)
-        moves = self._is_narrow and runs.sizes.sum() > _SMALL_WINDOW_ROWS
         parts = [self._empty] * len(runs)
         for index, run in enumerate(runs.runs()):
             if unread[index]:
                 stream, before = self._streams.pop(index, None) or (self._open(run.piece), self._empty)
                 key = None if window.key is None else window.part_key(index)
-                parts[index] = self._pool.read(self._load, stream, before, run, key, moves)
+                parts[index] = self._pool.read(self._load, stream, before, run, key)
                 if window.number + 1 < window.count:
                     self._streams[index] = stream, parts[index]
         self._loaded.append(_LoadedWindow(window, parts, start, stop))
@@ -187,7 +182,7 @@ class Feed:
     def _open(self, piece: int) -> Stream:
         return Stream(self._source.read(piece), self._pool)
 
-    def _load(self, stream: Stream, before: Future[_Part], run: Run, key: int | None, moves: bool) -> _Part:
+    def _load(self, stream: Stream, before: Future[_Part], run: Run, key: int | None) -> _Part:
         before.result()
         ordinals = None if run.leftover is None else run.ordinals()
         start, stop = (run.start, run.stop) if ordinals is None else (int(ordinals[0]), int(ordinals[-1]) + 1)
@@ -199,9 +194,9 @@ class Feed:
             rows = order.permutation(key, run.stop - run.start)
             if ordinals is not None:
                 rows = ordinals[rows] - start
-            chunks = np.zeros(len(rows), np.int32)
-            if len(batches) > 1:
-                sizes = np.array([len(batch) for batch in batches])
-                chunks = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)[rows]
-                rows -= (np.cumsum(sizes) - sizes)[chunks]
-            return _Part([Gatherer(batches).take(chunks, rows)]) if moves else _Part(batches, chunks, rows)
+            packed = [self._packer.pack(batch) for batch in batches]
+            if len(batches) == 1:
+                return _Part(packed, rows)
+            sizes = np.array([len(batch) for batch in batches])
+            chunks = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes).take(rows)
+            return _Part(packed, rows - (np.cumsum(sizes) - sizes).take(chunks), chunks)

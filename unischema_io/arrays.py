@@ -47,3 +47,9 @@ def single_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(column, pa.Array):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def cell_width(kind: pa.DataType) -> int:
+    """The bytes of a cell, or 0 if they vary."""
+    is_fixed = pa.types.is_primitive(kind) or isinstance(kind, pa.FixedSizeBinaryType)
+    return -(-kind.bit_width // 8) if is_fixed and not pa.types.is_null(kind) else 0

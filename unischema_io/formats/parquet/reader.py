@@ -1,6 +1,5 @@
 """Reads row groups of any Parquet file."""
 
-import io
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -13,6 +12,7 @@ import pyarrow.parquet as pq
 from unischema_io.formats.base import FileListing, FormatReader, Piece
 from unischema_io.formats.parquet import direct
 from unischema_io.formats.parquet.footer import READ_OPTIONS, Footer
+from unischema_io.storage.base import RangeReader
 from unischema_io.storage.files import DataFile
 from unischema_io.storage.store import Store
 
@@ -77,24 +77,21 @@ class ParquetReader(FormatReader):
             file = pq.ParquetFile(
                 source, metadata=footer.metadata, buffer_size=0 if is_whole else buffer_size, **READ_OPTIONS
             )
-            yield from file.iter_batches(batch_rows, [piece.index], names, use_threads=False)
+            batches = file.iter_batches(batch_rows, [piece.index], names, use_threads=False)
+            if not is_whole:
+                yield from batches
+                return
+            whole = list(batches)
+        del file, batches, source  # Their buffers are several times the size of the rows.
+        yield from whole
 
 
-class _Fetched(io.RawIOBase):
+class _Fetched(RangeReader):
     """A remote file with some ranges fetched together, ahead of pyarrow asking for them one by one."""
 
     def __init__(self, store: Store, file: DataFile, ranges: Sequence[tuple[int, int]]) -> None:
-        self._store, self._file = store, file
+        super().__init__(store, file)
         self._ahead = dict(zip(ranges, store.read_ranges(file, ranges), strict=True))
-        self._position = 0
 
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._file.size)[whence]
-        return self._position
-
-    def read_buffer(self, size: int) -> pa.Buffer:
-        wanted = self._position, min(size, self._file.size - self._position)
-        self._position += wanted[1]
-        return self._ahead.pop(wanted, None) or self._store.read_ranges(self._file, [wanted])[0]
-
-    read = read_buffer  # type: ignore[assignment]
+    def fetch(self, wanted: tuple[int, int]) -> pa.Buffer:
+        return self._ahead.pop(wanted, None) or super().fetch(wanted)

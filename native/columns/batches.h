@@ -1,0 +1,121 @@
+// Arrow record batches as native code sees them, and the memory into which it gathers.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <stdexcept>
+#include <utility>
+#include <vector>
+
+#include "arrays.h"
+
+namespace unischema {
+
+// The Arrow C data interface, whose layout is frozen by its specification.
+struct ArrowArray {
+  int64_t length, null_count, offset, n_buffers, n_children;
+  const void** buffers;
+  ArrowArray** children;
+  ArrowArray* dictionary;
+  void (*release)(ArrowArray*);
+  void* private_data;
+};
+
+// A column's position in its batch, and its cell width in bytes or kVariable.
+using Layouts = std::vector<std::pair<int64_t, int64_t>>;
+constexpr int64_t kVariable = 0;  // Binary or text, with 64-bit offsets.
+
+inline const ArrowArray& batch_in(const nb::capsule& capsule) {
+  const auto* batch = static_cast<const ArrowArray*>(PyCapsule_GetPointer(capsule.ptr(), "arrow_array"));
+  if (!batch) throw nb::python_error();
+  if (!batch->release || batch->offset) throw std::invalid_argument("not a live record batch");
+  return *batch;
+}
+
+inline const ArrowArray& column_of(const ArrowArray& batch, int64_t index, int64_t width) {
+  if (index < 0 || index >= batch.n_children) throw std::out_of_range("no such column");
+  const ArrowArray& column = *batch.children[index];
+  if (width < 0 || column.n_buffers != (width == kVariable ? 3 : 2) || column.length < batch.length) {
+    throw std::invalid_argument("a column does not have the stated layout");
+  }
+  return column;
+}
+
+// Which cells of a column are not null. Without bits, all are.
+struct Validity {
+  const uint8_t* bits = nullptr;
+  int64_t offset = 0;
+
+  static Validity of(const ArrowArray& column) {
+    return {column.null_count ? static_cast<const uint8_t*>(column.buffers[0]) : nullptr, column.offset};
+  }
+  unsigned at(uint64_t row) const { return bits ? bits[(offset + row) / 8] >> (offset + row) % 8 & 1 : 1; }
+};
+
+// Row rows[i] of chunk chunks[i], for each i.
+struct Picks {
+  const int32_t* chunks;
+  const int64_t* rows;
+  size_t count;
+
+  Picks(const Vector<const int32_t>& chunk_array, const Vector<const int64_t>& row_array)
+      : chunks(chunk_array.data()), rows(row_array.data()), count(row_array.size()) {
+    if (chunk_array.size() != count) throw std::invalid_argument("chunks and rows differ in length");
+  }
+
+  void check(const std::vector<int64_t>& lengths) const {
+    for (size_t i = 0; i < count; ++i) {
+      if (static_cast<size_t>(chunks[i]) >= lengths.size() || rows[i] < 0 || rows[i] >= lengths[chunks[i]]) {
+        throw std::out_of_range("a picked row lies outside the batches");
+      }
+    }
+  }
+};
+
+// Memory from a Python allocator, so that batches live in Arrow's pool and NumPy can write to them.
+struct Allocation {
+  nb::object owner = nb::none();
+  uint8_t* data = nullptr;
+
+  void allocate(const nb::callable& allocator, int64_t size) {
+    owner = allocator(size);
+    Py_buffer view;
+    if (PyObject_GetBuffer(owner.ptr(), &view, PyBUF_WRITABLE) != 0) throw nb::python_error();
+    data = static_cast<uint8_t*>(view.buf);
+    const bool fits = view.len >= size;
+    PyBuffer_Release(&view);
+    if (!fits) throw std::length_error("the allocator returned too few bytes");
+  }
+};
+
+// The validity and cell buffers of a gathered column.
+struct Gathered {
+  std::vector<Validity> sources;  // One for each chunk.
+  Allocation validity, cells;
+
+  void allocate(const nb::callable& allocator, size_t count, int64_t cell_bytes) {
+    const bool has_nulls =
+        std::any_of(sources.begin(), sources.end(), [](Validity each) { return each.bits; });
+    if (has_nulls) validity.allocate(allocator, (count + 7) / 8);
+    cells.allocate(allocator, cell_bytes);
+  }
+
+  void copy_validity(Picks picks) {
+    for (size_t first = 0; validity.data && first < picks.count; first += 8) {
+      unsigned byte = 0;
+      for (size_t i = first; i < std::min(first + 8, picks.count); ++i) {
+        byte |= sources[picks.chunks[i]].at(picks.rows[i]) << (i - first);
+      }
+      validity.data[first / 8] = byte;
+    }
+  }
+
+  nb::list buffers() const {
+    nb::list list;
+    list.append(validity.owner);
+    list.append(cells.owner);
+    return list;
+  }
+};
+
+}  // namespace unischema
