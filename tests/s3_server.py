@@ -106,6 +106,9 @@ def running_server(folder):
     log = folder / "server.log"
     with log.open("w") as output:
         process = subprocess.Popen(command, env=environment, cwd=folder, stdout=output, stderr=output)
+    # Ends the server when this pipe closes, so also if we are killed.
+    watcher = ["sh", "-c", 'read _; kill -9 "$0"', str(process.pid)]
+    watchdog = subprocess.Popen(watcher, stdin=subprocess.PIPE, start_new_session=True)
     try:
         server = Server(f"http://127.0.0.1:{gateway}", process.pid)
         fs = s3fs.S3FileSystem(config_kwargs={"retries": {"total_max_attempts": 1}}, **server.options)
@@ -116,6 +119,7 @@ def running_server(folder):
             time.sleep(0.1)
         yield server
     finally:
+        watchdog.communicate()
         process.kill()
         process.wait()
         for port in [*ports, *(port + GRPC_OFFSET for port in ports)]:

@@ -91,7 +91,7 @@ class Store(ABC):
 
     def open_input(self, file: DataFile) -> pa.NativeFile:
         """A seekable stream over the file."""
-        return pa.PythonFile(_RangeReader(self, file), mode="r")
+        return pa.PythonFile(RangeReader(self, file), mode="r")
 
     def walk(self, path: str, selection: Selection | None = None) -> Tree:
         """List everything below a folder, or a single file. A path that is not there gives an empty tree."""
@@ -137,7 +137,8 @@ class Store(ABC):
     def _fill(self, file: DataFile, targets: Sequence[tuple[int, memoryview]]) -> None:
         """Fill each view with the bytes that begin at its offset."""
 
-    def _count(self, size: int) -> None:
+    def count(self, size: int) -> None:
+        """Add one request of `size` bytes to the counters."""
         with self._lock:
             self.requests += 1
             self.bytes_read += size
@@ -174,7 +175,7 @@ class WritableStore(Store):
         return True
 
 
-class _RangeReader:
+class RangeReader:
     """The file methods that `pa.PythonFile` calls."""
 
     closed = False
@@ -188,7 +189,10 @@ class _RangeReader:
         start = min(self._position, self._file.size)
         length = self._file.size - start if size < 0 else min(size, self._file.size - start)
         self._position += length
-        return self._store.read_ranges(self._file, [(start, length)])[0]
+        return self.fetch((start, length))
+
+    def fetch(self, wanted: Range) -> pa.Buffer:
+        return self._store.read_ranges(self._file, [wanted])[0]
 
     def read(self, size: int = -1) -> bytes:
         return self.read_buffer(size).to_pybytes()

@@ -71,7 +71,7 @@ class LocalStore(WritableStore):
                     if not count:
                         raise self._changed(file)
                     done += count
-                self._count(done)
+                self.count(done)
             self._check_unchanged(file, descriptor)
         finally:
             os.close(descriptor)
@@ -88,7 +88,7 @@ class LocalStore(WritableStore):
 
     def read_bytes(self, path: str) -> bytes:
         content = Path(path).read_bytes()
-        self._count(len(content))
+        self.count(len(content))
         return content
 
     def create(self, path: str, content: bytes) -> bool:
@@ -163,7 +163,7 @@ class BytesStore(Store):
     def _fill(self, file: DataFile, targets: Sequence[tuple[int, memoryview]]) -> None:
         for offset, target in targets:
             target[:] = memoryview(self.contents[file.path])[offset : offset + len(target)]
-            self._count(len(target))
+            self.count(len(target))
 
     def open_input(self, file: DataFile) -> pa.NativeFile:
         return pa.BufferReader(self.contents[file.path])

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 METADATA = "_unischema"
 
-_USER_AND_PASSWORD = re.compile(r"(?<=://)(?:[^/@:]*:(?!\d*/)[^@]*|[^/@]*)(?:@[^/@]*)*@")
+_USER_AND_PASSWORD = re.compile(r"(?<=://)(?:[^/@:]*:(?!\d*/|:)[^@]*|[^/@:]*)(?:@[^/@]*)*@")
 _WEB_QUERY = re.compile(r"((?:https?|abfss?|wasbs?|az)://[^?\s]*)\?[^\s'\"]*")
 _WILDCARD = re.compile(r"[*?[]")
 

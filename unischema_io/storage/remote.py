@@ -7,11 +7,13 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from functools import partial
 from typing import IO, Any, TypeVar
 
 import fsspec
 import pyarrow as pa
+from fsspec.implementations.arrow import ArrowFSWrapper
 
 from unischema_io.storage.base import WritableStore
 from unischema_io.storage.files import DataFile
@@ -43,8 +45,6 @@ class RemoteStore(WritableStore):
     def __init__(self, url: str, options: Mapping[str, Any], filesystem: Any) -> None:
         super().__init__()
         if filesystem is not None and not isinstance(filesystem, fsspec.AbstractFileSystem):
-            from fsspec.implementations.arrow import ArrowFSWrapper
-
             filesystem = ArrowFSWrapper(filesystem, skip_instance_cache=True)
         self._url = url
         self._options = dict(options)
@@ -61,8 +61,11 @@ class RemoteStore(WritableStore):
     def fs(self) -> Any:
         """The fsspec file system. Its connections do not survive a fork."""
         if self._client is None or self._client[0] != os.getpid():
-            self._client = os.getpid(), self._filesystem or fsspec.url_to_fs(self._url, **self._options)[0]
+            self._client = os.getpid(), self._filesystem or self._connect()
         return self._client[1]
+
+    def _connect(self) -> Any:
+        return fsspec.url_to_fs(self._url, **self._options)[0]
 
     def resolve(self, url: str) -> str:
         if self._filesystem is None:
@@ -82,7 +85,7 @@ class RemoteStore(WritableStore):
         return self._prefix + path
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        if self.fs.async_impl or hasattr(self.fs, "fs"):
+        if self.fs.async_impl or isinstance(self.fs, ArrowFSWrapper):
             return concurrently(work, items)
         return super().map(work, items)
 
@@ -95,7 +98,7 @@ class RemoteStore(WritableStore):
     def _look(self, method: Callable[..., T], path: str, **kwargs: Any) -> T | None:
         """Ask about a path afresh. None if it is not there."""
         self.fs.invalidate_cache()
-        self._count(0)
+        self.count(0)
         try:
             return self._send(path, method, **kwargs)
         except (FileNotFoundError, NotADirectoryError) as error:
@@ -112,7 +115,11 @@ class RemoteStore(WritableStore):
             raise OSError(
                 errno.ESPIPE, "The server does not tell the size. Download the file", self.url(path)
             )
-        return DataFile(path, size, next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), ""))
+        # One file system may spell a version in two ways, in a listing and for a single file.
+        version = next((info[key] for key in _VERSION_KEYS if info.get(key)), "")
+        return DataFile(
+            path, size, str(version.timestamp() if isinstance(version, datetime) else version).strip('"')
+        )
 
     def children(self, folder: str) -> tuple[list[DataFile], list[str]]:
         files, folders = [], []
@@ -144,7 +151,7 @@ class RemoteStore(WritableStore):
             if len(content) != len(target):
                 raise self._changed(file)
             target[:] = content
-            self._count(len(content))
+            self.count(len(content))
 
         parts = [
             (offset + start, target[start : start + PART_BYTES])
@@ -155,7 +162,8 @@ class RemoteStore(WritableStore):
         self._check_unchanged(file)
 
     def _fetch(self, file: DataFile, start: int, stop: int) -> bytes:
-        content = self._send(file.path, self.fs.cat_file, start=start, end=stop)
+        options = {"seekable": True} if isinstance(self.fs, ArrowFSWrapper) else {}
+        content = self._send(file.path, self.fs.cat_file, start=start, end=stop, **options)
         return content[start:stop] if len(content) == file.size else content  # Some servers ignore ranges.
 
     def _check_unchanged(self, file: DataFile) -> None:
@@ -164,7 +172,7 @@ class RemoteStore(WritableStore):
 
     def read_bytes(self, path: str) -> bytes:
         content = self._send(path, self._get)
-        self._count(len(content))
+        self.count(len(content))
         return content
 
     def _get(self, path: str) -> bytes:

@@ -32,7 +32,7 @@ _BROKEN_CONNECTION = {
     "ResponseParserError",
     "TimeoutError",
 }
-_SECRET_OPTION = re.compile(r"key|secret|token|pass|credential|auth|connection_string|sas", re.IGNORECASE)
+SECRET_OPTION = re.compile(r"key|secret|token|pass|credential|auth|connection_string|sas", re.IGNORECASE)
 
 
 @cache
@@ -143,5 +143,5 @@ def _secrets_in(options: Mapping[str, Any]) -> Iterator[str]:
     for name, value in options.items():
         if isinstance(value, Mapping):
             yield from _secrets_in(value)
-        elif isinstance(value, str) and len(value) > 3 and _SECRET_OPTION.search(name):
+        elif isinstance(value, str) and len(value) > 3 and SECRET_OPTION.search(name):
             yield value

@@ -38,6 +38,14 @@ class S3Store(RemoteStore):
     def resolve(self, url: str) -> str:
         return _PREFIX.sub("", url, count=1).strip("/")
 
+    def _connect(self) -> Any:
+        from botocore.handlers import add_expect_header
+
+        fs = super()._connect()
+        # "Expect: 100-continue" costs a round trip, and a refusal leaves the connection stuck until it times out.
+        fs.s3.meta.events.unregister("before-call.s3", add_expect_header)
+        return fs
+
     def _call(self, path: str, operation: str, **arguments: Any) -> Any:
         bucket, key, _ = self.fs.split_path(path)
         return self.fs.call_s3(operation, Bucket=bucket, Key=key, **arguments)

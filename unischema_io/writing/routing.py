@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from unischema_io.arrays import view
+from unischema_io.arrays import view, wrap
 from unischema_io.errors import EncodeError
 from unischema_io.storage.partitions import folder_name, partition_array
 from unischema_io.writing.files import Attempt, FileSeries
@@ -73,9 +72,9 @@ def _keys_of(batch: pa.RecordBatch, task: WriteTask) -> tuple[list[Key], np.ndar
     names = task.partition_by
     groups = np.zeros(len(batch), np.int64)
     for name in names:
-        encoded = pc.dictionary_encode(batch[name], null_encoding="encode")
+        encoded = batch[name].dictionary_encode(null_encoding="encode")
         joint = groups * len(encoded.dictionary) + view(encoded.indices, np.int32)
-        groups = view(pc.dictionary_encode(pa.array(joint)).indices, np.int32).astype(np.int64)
+        groups = view(wrap(joint).dictionary_encode().indices, np.int32).astype(np.int64)
     # A new value gets the next number, so the running maximum rises at each first appearance.
     first_rows = np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1))
     texts = [batch[name].take(first_rows).cast(pa.string()).to_pylist() for name in names]

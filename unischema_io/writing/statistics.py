@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from unischema_io.arrays import single_array, view
 from unischema_io.schema import Unischema
@@ -59,6 +58,8 @@ def _bounds(cells: pa.ChunkedArray) -> tuple[Any, Any, int | None]:
         low = values.min().item()
         if not math.isnan(low):
             return low, values.max().item(), 0 if is_float else None
+    import pyarrow.compute as pc
+
     nans = None
     if is_float:
         is_nan = pc.is_nan(cells)

@@ -1,0 +1,263 @@
+"""What `write_dataset` takes, and what comes back."""
+
+import collections
+import datetime
+from decimal import Decimal
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from strategies import assert_same_cell, random_dataset
+from writing.helpers import SCHEMA, column_of, ids_of, numbers
+
+from unischema_io import (
+    CompressedImageCodec,
+    EncodeError,
+    SchemaError,
+    Unischema,
+    UnischemaField,
+    make_batch_reader,
+    make_reader,
+    write_dataset,
+)
+from unischema_io.storage.listing import locate
+from unischema_io.writing import chunks, files, routing, spill
+from unischema_io.writing.chunks import Columns
+from unischema_io.writing.encoding import encode_batches
+
+Row = collections.namedtuple("Row", "id kind")
+ROWS = [{"id": index, "kind": index % 2} for index in range(3000)]
+INPUTS = {
+    "list": lambda: ROWS,
+    "generator": lambda: iter(ROWS),
+    "named tuples": lambda: (Row(**row) for row in ROWS),
+    "arrays": lambda: numbers(0, 3000),
+    "lists": lambda: {"id": range(3000), "kind": [0, 1] * 1500},
+    "series": lambda: dict(pd.DataFrame(ROWS, index=range(3000, 0, -1)).items()),
+    "frame": lambda: pd.DataFrame(ROWS),
+    "frames": lambda: (pd.DataFrame(numbers(start, start + 1000)) for start in (0, 1000, 2000)),
+    "table": lambda: pa.Table.from_batches(pa.table(numbers(0, 3000)).to_batches(700)),
+    "stream": lambda: pa.table(numbers(0, 3000)).to_reader(700),
+    "query": lambda: duckdb.sql("select range as id, range % 2 as kind from range(3000)"),
+}
+
+
+def pieces_of(url, *columns):
+    store, (listing,) = locate(url)
+    return listing.manifest.read_pieces(store, listing.files, columns).to_pydict()
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_schemas_round_trip(tmp_path, seed):
+    schema, rows = random_dataset(seed, count=30)
+    write_dataset(iter(rows), tmp_path / "a", schema, row_group_size_mb=0.001)
+    with (make_reader if seed % 2 else make_batch_reader)(tmp_path / "a", shuffle=False) as reader:
+        write_dataset(reader, tmp_path / "b")
+    for name in "ab":
+        with make_reader(tmp_path / name, shuffle=False) as reader:
+            for actual, expected in zip(reader, rows, strict=True):
+                for field in schema.fields:
+                    assert_same_cell(actual[field], expected[field])
+    assert duckdb.read_parquet(f"{tmp_path}/a/**/*.parquet").to_arrow_table().num_rows == 30
+
+
+@pytest.mark.parametrize("schema", [None, SCHEMA])
+@pytest.mark.parametrize("kind", INPUTS)
+def test_every_input_keeps_its_order(tmp_path, kind, schema):
+    assert write_dataset(INPUTS[kind](), tmp_path, schema).num_rows == 3000
+    assert ids_of(tmp_path) == list(range(3000))
+
+
+def test_padding_is_not_written(tmp_path):
+    write_dataset(numbers(0, 10), tmp_path / "a")
+    with make_batch_reader(tmp_path / "a", batch_size=4, shuffle=False, last_batch="pad") as reader:
+        batches = list(reader)
+    write_dataset(batches, tmp_path / "b", SCHEMA)
+    assert ids_of(tmp_path / "b") == list(range(10))
+
+
+@pytest.mark.parametrize("has_schema", [False, True])
+def test_a_generator_may_reuse_its_buffers(tmp_path, has_schema):
+    def rows():
+        row = {"id": 0, "array": np.zeros(2), "list": [[0]], "bytes": bytearray(1)}
+        for index in range(1200):
+            row["id"] = row["array"][:] = row["list"][0][0] = index
+            row["bytes"][0] = index % 256
+            yield row
+
+    fields = [
+        ("id", np.int64, ()),
+        ("array", np.float64, (2,)),
+        ("list", np.int64, (1, 1)),
+        ("bytes", bytes, ()),
+    ]
+    write_dataset(
+        rows(), tmp_path, Unischema("s", [UnischemaField(*f) for f in fields]) if has_schema else None
+    )
+    with make_reader(tmp_path, shuffle=False) as reader:
+        found = [(row.id, row.array[1], row.list[0][0], row.bytes[0]) for row in reader]
+    assert found == [(index, index, index, index % 256) for index in range(1200)]
+
+
+@pytest.mark.parametrize("wrap", [dict, Columns, pa.record_batch, lambda c: pd.DataFrame(c, copy=False)])
+def test_batches_may_reuse_their_buffers(tmp_path, wrap):
+    def batches():
+        buffers = numbers(0, 10)
+        for _ in range(3):
+            yield wrap(buffers)
+            buffers["id"] += 10
+
+    write_dataset(batches(), tmp_path, SCHEMA)
+    assert ids_of(tmp_path) == list(range(30))
+
+
+def test_a_meaningful_index_becomes_columns(tmp_path):
+    frame = pd.DataFrame({"id": [1, 2, 3], "text": pd.array(["a", np.nan, "c"], object)})
+    cases = {
+        "filtered": (frame[frame.id != 2], ["id", "text"]),
+        "named": (frame.set_index("id"), ["id", "text"]),
+        "kept": (frame.set_index("id", drop=False), ["id", "text"]),
+        "labels": (frame.set_axis(list("xyz")), ["index", "id", "text"]),
+    }
+    for name, (data, columns) in cases.items():
+        write_dataset(data, tmp_path / name)
+        assert pq.read_table(tmp_path / name).column_names == columns
+    assert column_of(tmp_path / "named", "text") == ["a", None, "c"]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ([*ROWS, {"id": 2**70, "kind": 0}], "row 3000: field 'id'"),
+        ([*ROWS, {"id": 1, "kind": 0.5}, {"id": "x", "kind": 0}], "row 3000: field 'kind'"),
+        ([*ROWS, {"id": 1}], "row 3000: field 'kind' is missing"),
+        ([*ROWS, {"id": 1, "kind": 0, "more": 0}], "row 3000: the schema has no field 'more'"),
+        ([*ROWS, {"id": 1, "knid": 0}], "'kind' is missing.*'knid'"),
+        ([*ROWS, {"id": np.arange(2), "kind": 0}], "row 3000: field 'id'"),
+        ([*ROWS, (1, 0)], "row 3000: a row is a dict"),
+        ([pa.table(numbers(0, 7)), pa.table({"id": [1, None], "kind": [0, 0]})], "row 8: field 'id'"),
+        ({"id": [1, 2], "kind": [0]}, "differ in length"),
+        ({"id": 1, "kind": 0}, "not a list or an array"),
+    ],
+)
+def test_bad_input_is_named(tmp_path, data, message):
+    with pytest.raises(EncodeError, match=message):
+        write_dataset(data, tmp_path, SCHEMA)
+
+
+def test_threads_keep_the_order_and_name_the_first_fault(monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 500)
+    image = UnischemaField("image", np.uint8, (8, 8), CompressedImageCodec("png"))
+    schema = Unischema("images", [SCHEMA.id, image])
+    rows = [{"id": index, "image": np.full((8, 8), index, np.uint8)} for index in range(200)]
+    batches = list(encode_batches(schema, rows, threads=4))
+    assert len(batches) > 20
+    assert pa.Table.from_batches(batches)["id"].to_pylist() == list(range(200))
+    rows[150]["image"] = rows[170]["image"] = np.zeros((3, 3), np.uint8)
+    with pytest.raises(EncodeError, match="row 150 of partition 4: field 'image'"):
+        list(encode_batches(schema, rows, 4, threads=4))
+
+
+@pytest.mark.parametrize("run_bytes", [spill.RUN_BYTES, 20_000, 200])
+def test_a_shuffle_mixes_the_whole_input_by_its_seed(tmp_path, monkeypatch, run_bytes):
+    monkeypatch.setattr(spill, "RUN_BYTES", run_bytes)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 2000)
+    orders = []
+    for seed in (0, 0, 1):
+        write_dataset(numbers(0, 4000), tmp_path, shuffle=True, seed=seed, mode="overwrite")
+        orders.append(ids_of(tmp_path))
+    assert orders[0] == orders[1] != orders[2]
+    assert sorted(orders[0]) == list(range(4000))
+    assert abs(np.corrcoef(orders[0], range(4000))[0, 1]) < 0.06
+    assert abs(np.corrcoef(orders[0][1:], orders[0][:-1])[0, 1]) < 0.06
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["a b", "x/y=z", "007", None, "", "żółć 日本", "..", "../../up", "50%", "%41", "a\0", "NULL"],
+        ["__HIVE_DEFAULT_PARTITION__", None],
+        [datetime.date(2024, 2, 29), datetime.date(1, 1, 1), None],
+        [datetime.datetime(2024, 2, 29, 1, 2, 3, 4), None],
+        [-1, 2**63 - 1, None],
+        [True, False, None],
+        [0.1, 1e300, -np.inf],
+        [Decimal("1.50"), Decimal("-0.01")],
+    ],
+)
+def test_partition_values_round_trip(tmp_path, values):
+    write_dataset({"id": range(len(values)), "a key": values}, tmp_path / "data", partition_by="a key")
+    assert column_of(tmp_path / "data", "a key") == values
+    assert {path.parents[1] for path in tmp_path.rglob("*.parquet")} == {tmp_path / "data"}
+
+
+def test_folders_are_escaped_as_spark_does_it(tmp_path):
+    values = ["a b", "x/y=z", "007", None, "é"]
+    write_dataset({"id": range(5), "k": values}, tmp_path, partition_by="k")
+    names = {"k=a b", "k=x%2Fy%3Dz", "k=007", "k=__HIVE_DEFAULT_PARTITION__", "k=é", "_unischema"}
+    assert {path.name for path in tmp_path.iterdir()} == names
+    table = duckdb.read_parquet(f"{tmp_path}/**/*.parquet", hive_partitioning=True).order("id")
+    assert [row[1] for row in table.fetchall()] == values
+    with pytest.raises(EncodeError, match="too long"):
+        write_dataset({"id": [1], "k": ["é" * 200]}, tmp_path, mode="append")
+    with pytest.raises(SchemaError, match="Cannot partition by 'k'"):
+        write_dataset({"id": [1], "k": [b"x"]}, tmp_path / "other", partition_by="k")
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_each_partition_gets_one_file_in_order(tmp_path, monkeypatch, is_sorted):
+    for module, name in [(spill, "RUN_BYTES"), (routing, "RUN_BYTES"), (chunks, "CHUNK_BYTES")]:
+        monkeypatch.setattr(module, name, 20_000)
+    keys = np.random.default_rng(0).zipf(1.5, 20_000) % 30
+    keys = np.sort(keys) if is_sorted else keys
+    data = {"id": np.arange(20_000), "a": keys // 5, "b": keys % 5}
+    assert write_dataset(data, tmp_path, partition_by=["a", "b"], row_group_size_mb=0.005).num_files == 30
+    assert ids_of(tmp_path) == [i for key in dict.fromkeys(keys) for i in np.flatnonzero(keys == key)]
+
+
+def test_pieces_are_cut_and_files_rolled(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "FILE_BYTES", 8 << 20)
+    write_dataset({"x": np.zeros((5000, 1024), np.float32)}, tmp_path / "tensors")
+    pieces = pieces_of(tmp_path / "tensors", "rows", "bytes")
+    assert (pieces["rows"], pieces["file"]) == ([1024] * 4 + [904], [0, 0, 1, 1, 2])
+    assert pieces["bytes"][0] == 4 << 20
+    write_dataset({f"c{index}": np.zeros(9000) for index in range(100)}, tmp_path / "wide")
+    assert pieces_of(tmp_path / "wide", "rows")["rows"] == [8192, 808]
+    cells = [b""] * 5000 + [bytes(1 << 20)] * 8 + [b""] * 5000
+    write_dataset(pa.table({"x": cells}), tmp_path / "uneven", row_group_size_mb=1)
+    assert max(pieces_of(tmp_path / "uneven", "bytes")["bytes"]) <= 3 << 20
+
+
+def test_statistics_are_exact_or_safe(tmp_path):
+    data = {
+        "float": [1.0, np.nan, -2.0, None, np.nan, np.nan],
+        "huge": np.array([2**64 - 1, 1, 2, 3, 4, 5], np.uint64),
+        "some": [None, None, None, 1, None, 2],
+        "text": ["a" * 100, "b" * 63 + "\U0010ffff" * 9, "b", "\U0010ffff" * 70, "", "\ud7ff" * 70],
+    }
+    for half in (slice(3), slice(3, 6)):
+        fields = [("float", float), ("huge", np.uint64), ("some", int), ("text", str)]
+        schema = Unischema("s", [UnischemaField(*field, nullable=True) for field in fields])
+        write_dataset({name: cells[half] for name, cells in data.items()}, tmp_path, schema, mode="append")
+    expected = {
+        "min:float": [-2, None],
+        "max:float": [1, None],
+        "nans:float": [1, 2],
+        "nulls:float": [0, 1],
+        "max:huge": [2**64 - 1, 5],
+        "min:some": [None, 1],
+        "nulls:some": [3, 1],
+        "min:text": ["a" * 64, ""],
+        "max:text": ["b" * 62 + "c", None],
+    }
+    assert pieces_of(tmp_path, *expected) == expected | {"file": [0, 1]}
+
+
+def test_progress_shows_only_on_a_terminal_or_on_request(tmp_path, capsys):
+    write_dataset(ROWS, tmp_path)
+    assert capsys.readouterr().err == ""
+    write_dataset(ROWS, tmp_path, mode="append", progress=True)
+    assert "100%" in capsys.readouterr().err
