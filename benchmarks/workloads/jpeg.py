@@ -42,11 +42,13 @@ def labelled(ids: np.ndarray, images: np.ndarray) -> Batch:
     return {name: torch.from_numpy(column) for name, column in columns.items()}
 
 
-def ours(source: Source, **options: Any) -> Iterator[Batch]:
+def ours(
+    source: Source, read: Callable[..., Iterator[Batch]] = our_batches, **options: Any
+) -> Iterator[Batch]:
     from unischema_io import augment
 
     steps = [augment.RandomResizedCrop(SIDE), augment.RandomHorizontalFlip()]
-    return our_batches(source, BATCH_SIZE, augment={"image": steps}, **options)
+    return read(source, BATCH_SIZE, augment={"image": steps}, **options)
 
 
 class PillowPhotos:
