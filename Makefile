@@ -2,6 +2,7 @@
 #
 #   make demo [ENGINE=local|spark|dask]
 #   make test [ARGS="-k shuffle"]
+#   make test-oldest [ARGS="-k pad"]
 #   make lint
 #   make bench [WORKLOADS="jpeg table"] [ARGS="--only ours,opencv"]
 
@@ -17,6 +18,8 @@ NATIVE := $(shell find native -type f)
 # The install remembers where each module lies, so adding, moving or deleting a source file renames this stamp.
 BUILT := $(DONE)/build-$(firstword $(shell (find -L unischema_io -name '*.py'; find native) | sort | cksum))
 
+OLDEST_TESTS := tests/mxnet
+
 NEEDS_local :=
 NEEDS_spark := java $(DONE)/extra-spark
 NEEDS_dask := $(DONE)/extra-dask
@@ -25,7 +28,7 @@ ifeq ($(origin NEEDS_$(ENGINE)),undefined)
 $(error ENGINE is "$(ENGINE)"; use local, spark or dask)
 endif
 
-.PHONY: demo test lint bench build java
+.PHONY: demo test test-oldest lint bench build java
 .NOTPARALLEL:
 
 demo: build $(DONE)/extra-demo $(NEEDS_$(ENGINE))
@@ -33,6 +36,12 @@ demo: build $(DONE)/extra-demo $(NEEDS_$(ENGINE))
 
 test: java build $(DONE)/extra-test
 	$(BIN)/python -m pytest $(ARGS)
+	$(if $(filter-out --durations%,$(ARGS)),,$(MAKE) test-oldest)
+
+# MXNet's tests and a quick part of the others, on the oldest dependencies. `test` includes it unless ARGS chooses.
+test-oldest: build $(DONE)/extra-test
+	$(BIN)/python tests/oldest.py
+	build/venv-mxnet/bin/python -m pytest $(OLDEST_TESTS) $(ARGS)
 
 # mypy reads the types of the packages that the tests install.
 lint: build $(DONE)/extra-test $(DONE)/extra-lint

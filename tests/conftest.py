@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 pytest_plugins = [
-    name for name in ("clusters", "s3_server") if Path(__file__).with_name(f"{name}.py").exists()
+    name for name in ("clusters", "oldest", "s3_server") if Path(__file__).with_name(f"{name}.py").exists()
 ]
 
 NO_CORPUS = "UNISCHEMA_IO_CORPUS does not name a folder of other tools' files"
