@@ -18,6 +18,9 @@ from unischema_io.errors import (
     EncodeError,
     NoDataAvailableError,
     SchemaError,
+    TimestampError,
+    TransformError,
+    WorkerError,
 )
 from unischema_io.fields import UnischemaField
 from unischema_io.inference import infer_schema
@@ -33,9 +36,15 @@ from unischema_io.predicates import (
 )
 from unischema_io.read import make_batch_reader, make_reader
 from unischema_io.readers import augment
+from unischema_io.readers.mixing import WeightedSamplingReader
+from unischema_io.readers.ngram import NGram
 from unischema_io.readers.reader import Reader
+from unischema_io.readers.transforms import TransformSpec, edit_field, transform_schema
 from unischema_io.schema import Unischema, insert_explicit_nulls, match_unischema_fields
 from unischema_io.write import write_dataset
+from unischema_io.writing.indexing import index_dataset
+from unischema_io.writing.task import WriteSummary
+from unischema_io.writing.verifying import Verification, verify_dataset
 
 __version__ = "0.1.0"
 
@@ -49,6 +58,7 @@ __all__ = [
     "DecodeError",
     "EncodeError",
     "ListCodec",
+    "NGram",
     "NdarrayCodec",
     "NoDataAvailableError",
     "PredicateBase",
@@ -57,20 +67,31 @@ __all__ = [
     "SchemaError",
     "SparseCodec",
     "TensorCodec",
+    "TimestampError",
+    "TransformError",
+    "TransformSpec",
     "Unischema",
     "UnischemaField",
+    "Verification",
+    "WeightedSamplingReader",
+    "WorkerError",
+    "WriteSummary",
     "augment",
     "col",
+    "edit_field",
     "in_intersection",
     "in_lambda",
     "in_negate",
     "in_pseudorandom_split",
     "in_reduce",
     "in_set",
+    "index_dataset",
     "infer_schema",
     "insert_explicit_nulls",
     "make_batch_reader",
     "make_reader",
     "match_unischema_fields",
+    "transform_schema",
+    "verify_dataset",
     "write_dataset",
 ]
