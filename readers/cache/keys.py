@@ -12,7 +12,7 @@ import pyarrow.fs
 from unischema_io.storage.files import DataFile
 from unischema_io.storage.listing import Listing
 from unischema_io.storage.paths import without_secrets
-from unischema_io.storage.requests import _SECRET_OPTION as SECRET_OPTION
+from unischema_io.storage.requests import SECRET_OPTION
 from unischema_io.storage.store import Store
 
 _LAYOUT = 1  # Raise this when entries change their form or meaning.
