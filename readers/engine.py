@@ -47,12 +47,12 @@ class Engine:
         pieces = self.cache.pieces if self.cache else catalog
         rows = Selection(catalog, pieces, list(stored.as_arrow_schema()), bound, options, diagnostics)
         self.selection = rows
-        self._processes = Processes(options.reader_pool_type == "process")
+        self.processes = Processes(options.reader_pool_type == "process")
         finisher = partial(
             Finisher,
             describe_row=catalog.describe_row,
             diagnostics=diagnostics,
-            offload=self._processes.offload,
+            offload=self.processes.offload,
         )
         self.rows: Selection | WindowRows
         self.finisher: Finisher | WindowFinisher
@@ -95,7 +95,7 @@ class Engine:
         self, stretches: Iterator[Stretch], output: Output, ordering: Ordering
     ) -> tuple[Prefetcher, Pool]:
         pool = Pool.for_options(self.options, self.catalog.store.is_local)
-        self._processes.start(pool.workers)
+        self.processes.start(pool.workers)
         finish = partial(self._finish, output)
         open_feed = partial(self._open_feed, ordering, pool)
         try:
@@ -105,12 +105,12 @@ class Engine:
             raise
 
     def close(self) -> None:
-        self._processes.close()
+        self.processes.close()
         if self.cache:
             self.cache.close()
 
     def _finish(self, output: Output, batch: pa.RecordBatch, task: Task, pool: Pool) -> tuple[list[Any], int]:
-        self._processes.attend(pool)
+        self.processes.attend(pool)
         return self.finisher.finish(output, batch, task, pool)
 
     def _open_feed(self, ordering: Ordering, pool: Pool, stretches: Iterator[Stretch]) -> RowFeed:

@@ -60,6 +60,7 @@ class Reader(Iterator[Any]):
         self._prefetcher: Prefetcher | None = None
         self._close_pool: Any = None
         self._is_closed = False
+        engine.processes.end_with(self)
 
     @property
     def schema(self) -> Unischema:
@@ -194,6 +195,7 @@ class Reader(Iterator[Any]):
                 )
             if catalog is not engine.catalog:
                 engine = Engine(catalog, self.options, engine.diagnostics)
+                engine.processes.end_with(self)
             if self._selection(engine) != saved.selection:
                 raise CheckpointError(
                     "The state was saved with another selection or order. Give the same predicate, filters, "

@@ -62,8 +62,11 @@ class Processes:
         """This thread's calls stop waiting when `pool` closes."""
         self._thread.pool = pool
 
+    def end_with(self, owner: object) -> None:
+        """A failed task's traceback refers to this object, which may therefore outlive a dropped reader."""
+        weakref.finalize(owner, self._finalizer)
+
     def close(self) -> None:
-        """Call it once the pool's threads have ended."""
         with self._lock:
             self._finalizer()
 
@@ -80,10 +83,7 @@ class Processes:
         self._check()
         worker = self._idle.get()
         try:
-            if worker.owes_answer:  # To its start, or to a call of a pass that was left.
-                worker.wait(self._check)
-            worker.send((number, arguments))
-            result, errors = mailbox.take(worker.memory, worker.wait(self._check))
+            result, errors = worker.call((number, arguments), self._check)
         finally:
             self._idle.put(worker)
         for error, cause in pairwise(errors):
@@ -103,36 +103,44 @@ class Processes:
 
 class _Worker:
     def __init__(self, pickled: bytes) -> None:
+        self._in_use = threading.RLock()
         self.launch(pickled)
 
     def launch(self, pickled: bytes) -> None:
         from multiprocessing.connection import Pipe
 
-        self.memory, self.owes_answer = mailbox.create(), False
+        self._memory, self._owes_answer = mailbox.create(), False
         self._pipe, other_end = Pipe()
         with other_end:
-            shared = other_end.fileno(), self.memory.fileno()
+            shared = other_end.fileno(), self._memory.fileno()
             command = [sys.executable, "-c", _BOOTSTRAP, *map(str, (os.getpid(), *shared, *sys.path))]
             # In a session of its own it does not get Ctrl-C, which is for the training loop to handle.
             self.process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, pass_fds=shared, start_new_session=True
             )
-        self.send(pickled)
+        self._send(pickled)
 
-    def send(self, message: Any) -> None:
-        sizes = mailbox.put(self.memory, message)
-        self.owes_answer = True
+    def call(self, message: Any, check: Callable[[], None]) -> Any:
+        with self._in_use:
+            if self._owes_answer:  # To its start, or to a call of a pass that was left.
+                self._wait(check)
+            self._send(message)
+            return mailbox.take(self._memory, self._wait(check))
+
+    def _send(self, message: Any) -> None:
+        sizes = mailbox.put(self._memory, message)
+        self._owes_answer = True
         with suppress(ConnectionError):  # Waiting will say how it died.
             self._pipe.send(sizes)
 
-    def wait(self, check: Callable[[], None]) -> list[int]:
+    def _wait(self, check: Callable[[], None]) -> list[int]:
         try:
             while not self._pipe.poll(_POLL_SECONDS):
                 check()
             sizes = self._pipe.recv()
         except (EOFError, ConnectionError):
             raise self.death() from None
-        self.owes_answer = False
+        self._owes_answer = False
         return sizes
 
     def death(self) -> WorkerError:
@@ -148,8 +156,9 @@ class _Worker:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, signal.SIGKILL)  # With whatever the user's function started.
         self.process.wait()
-        self._pipe.close()
-        self.memory.close()
+        with self._in_use:
+            self._pipe.close()
+            self._memory.close()
 
 
 def _end(workers: list[_Worker], owner: int) -> None:
