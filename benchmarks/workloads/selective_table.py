@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from benchmarks.inputs.clicks import RARE_BELOW, RARE_COLUMN, dataset, parquet_files, rare_rows
-from benchmarks.loops import OURS
+from benchmarks.loops import OURS, prefetched
 from benchmarks.measures import Batch, epoch_of_batches
 from benchmarks.model import Contender, Setup, Source, Target, Workload
 from benchmarks.workloads import table
@@ -46,10 +46,19 @@ def peer(select: Select, source: Source) -> list[Batch]:
     return table.permuted_batches({name: kept[name].to_numpy() for name in kept.column_names})
 
 
-def decode_all_keep_few(source: Source) -> Iterator[Batch]:
-    """Every page holds a kept row, so all of them must be read."""
-    for group in table.row_groups(source):
-        yield {source.key: group[source.key].to_numpy()[group[RARE_COLUMN].to_numpy() < RARE_BELOW]}
+def read_every_byte(source: Source) -> Iterator[Batch]:
+    """Every page holds a kept row, so all must be read, whatever is decoded."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def read(file: str) -> Batch:
+        with pa.OSFile(file) as opened:
+            while opened.read_buffer(1 << 20).size:
+                pass
+            columns = pq.ParquetFile(opened).read([source.key, RARE_COLUMN], use_threads=False)
+        return {source.key: columns[source.key].to_numpy()[columns[RARE_COLUMN].to_numpy() < RARE_BELOW]}
+
+    return prefetched(read, source.files(".parquet"))
 
 
 def on_files(suffix: str, files: Callable[[Setup], Source]) -> list[Contender]:
@@ -71,11 +80,11 @@ WORKLOAD = Workload(
         *on_files("-our-files", dataset),
         Contender(
             "limit",
-            decode_all_keep_few,
+            read_every_byte,
             lambda setup: rare_rows(setup, dataset(setup)),
             "limit",
             ["pyarrow"],
-            note="bare decode of our files",
+            note="reads our files, and decodes two columns",
         ),
     ],
     [
