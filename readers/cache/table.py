@@ -12,13 +12,13 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from unischema_io.arrays import cell_width
 from unischema_io.errors import DatasetError
 from unischema_io.readers.cache import entries
 from unischema_io.readers.cache.space import Space
 from unischema_io.readers.diagnostics import Diagnostics
 from unischema_io.readers.feed import Rows, Stream
 from unischema_io.readers.pool import Pool
-from unischema_io.readers.selection import cell_width
 
 
 class Table:
