@@ -37,7 +37,8 @@ def conform(field: UnischemaField, values: Any, for_rows: bool = False) -> Any:
     column = as_column(values)
     if isinstance(column, pa.Array):
         stored = field_of_stored(pa.field(field.name, column.type))
-        column = as_column(codec_for(stored).decode_column(stored, column.cast(_stored_type(stored))))
+        codec = codec_for(stored)
+        column = as_column(codec.decode_column(stored, column.cast(codec.storage_type(stored))))
     if _is_sparse(field, column):
         return _sparse(field, column)
     nulls = find_nulls(column)
@@ -70,10 +71,6 @@ def edit_entry(name: str, value: Any, is_column: bool, nullable: bool = False) -
     return f"({name!r}, {dtype}, {shape}, {nullable})"
 
 
-def _stored_type(field: UnischemaField) -> pa.DataType:
-    return codec_for(field).storage_type(field)
-
-
 def _is_sparse(field: UnischemaField, column: Any) -> bool:
     first = column[0] if isinstance(column, list) and column else column
     return isinstance(field.codec, SparseCodec) or hasattr(first, "tocsr")
@@ -102,7 +99,7 @@ def _present(field: UnischemaField, column: Any) -> np.ndarray:
             return _items(field, column).reshape(len(column), *shape)
     if not shape:
         return _scalars(field, column)
-    found = each_cell(lambda cell: _items(field, as_array(cell, shape)), column)
+    found = each_cell(lambda cell: _cell(field, as_array(cell, shape)), column)
     if None in shape:
         return objects(found, len(found))
     if not found:
@@ -112,6 +109,12 @@ def _present(field: UnischemaField, column: Any) -> np.ndarray:
     return np.stack(
         found, out=None if field.dtype == object else arrays.allocate((len(found), *shape), field.dtype)
     )
+
+
+def _cell(field: UnischemaField, array: np.ndarray) -> np.ndarray:
+    """Ragged cells may hold NumPy's own strings, as those of NdarrayCodec do."""
+    is_text = array.dtype.kind in "US" and array.dtype.type is field.numpy_dtype
+    return array if is_text and None in field.shape else _items(field, array)
 
 
 def _items(field: UnischemaField, array: np.ndarray) -> np.ndarray:

@@ -88,14 +88,15 @@ class _Caller:
         found: dict[str, list[Any]] = {name: [] for name in self._fields}
         names: Any = None
         for row_id, values in zip(block.row_ids.tolist(), zip(*given.values(), strict=True), strict=True):
-            row = self._call(dict(zip(given, values, strict=True)), row_id, "", "")
+            before = dict(zip(given, values, strict=True))
+            row = self._call(before.copy(), row_id, "", "")
             if type(row) is not dict or row.keys() != names:
                 row = self._named_values(row, row_id, "")
                 names = set(row)
             for name, collected in found.items():
                 value = row[name]
                 # The function may use an array of its own again, for the next row.
-                is_own = isinstance(value, np.ndarray) and not any(value is cell for cell in values)
+                is_own = isinstance(value, np.ndarray) and value is not before.get(name)
                 collected.append(value.copy() if is_own else value)
         columns = {}
         for name, field in self._fields.items():
