@@ -103,6 +103,7 @@ def running_server(folder):
     )
     command = [find_weed(), *arguments.split(), f"-dir={folder}"]
     environment = os.environ | {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
+    environment["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = "1"  # A new server would wait 15 s before making more.
     log = folder / "server.log"
     with log.open("w") as output:
         process = subprocess.Popen(command, env=environment, cwd=folder, stdout=output, stderr=output)
@@ -140,7 +141,8 @@ def _takes_writes(fs):
 class Proxy:
     """Passes requests on to `endpoint`, each `delay` seconds late. Use it as a context manager.
 
-    `fault(method, path)` may return "503" (refuse), "reset" (hang up), "lost" (pass the request on, but answer 503)
+    `fault(method, path)` may return "503" (refuse), "reset" (hang up), "lost" (pass the request on,
+    but answer 503)
     or "cut" (send half of the answer). `requests` records each method and path.
     """
 

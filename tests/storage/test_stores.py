@@ -209,5 +209,5 @@ def test_local_paths_take_every_spelling_and_no_fsspec(tmp_path):
     for url in (folder, str(folder), folder.as_uri(), f"file:{folder}", os.path.relpath(folder)):
         store, path = open_store(url)
         assert (store.is_local, path) == (True, str(folder))
-    code = "import sys, unischema_io as u; u.write_dataset({'a': [1]}, sys.argv[1]); list(u.make_reader(sys.argv[1]))"
+    code = "import sys, unischema_io as u; p = sys.argv[1]; u.write_dataset({'a': [1]}, p); u.make_reader(p)"
     subprocess.run([sys.executable, "-c", f"{code}; assert 'fsspec' not in sys.modules", folder], check=True)

@@ -32,7 +32,10 @@ def files_in(folder):
 
 
 def assert_all_tools_read(url, expected, options=None, scratch=None):
-    """Our reader, pyarrow and DuckDB. A bucket is copied first, as DuckDB would download an extension for S3."""
+    """Our reader, pyarrow and DuckDB.
+
+    A bucket is copied first, as DuckDB would download an extension for S3.
+    """
     import duckdb
     import pyarrow.dataset
     import s3fs

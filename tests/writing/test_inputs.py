@@ -24,7 +24,7 @@ from unischema_io import (
     write_dataset,
 )
 from unischema_io.storage.listing import locate
-from unischema_io.writing import chunks, files, routing, spill
+from unischema_io.writing import chunks, files, local, routing, spill
 from unischema_io.writing.chunks import Columns
 from unischema_io.writing.encoding import encode_batches
 
@@ -69,6 +69,17 @@ def test_random_schemas_round_trip(tmp_path, seed):
 def test_every_input_keeps_its_order(tmp_path, kind, schema):
     assert write_dataset(INPUTS[kind](), tmp_path, schema).num_rows == 3000
     assert ids_of(tmp_path) == list(range(3000))
+
+
+def test_large_arrays_are_written_as_several_files_at_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(local, "_RANGE_BYTES", 10_000)
+    data = numbers(0, 3000)
+    assert write_dataset(data, tmp_path / "a").num_files == 5
+    assert ids_of(tmp_path / "a") == list(range(3000))
+    data["id"][[1300, 2900]] = -1
+    with pytest.raises(EncodeError, match="row 1300: field 'id'"):
+        write_dataset(data, tmp_path / "b", Unischema("s", [UnischemaField("id", np.uint64), SCHEMA.kind]))
+    assert not (tmp_path / "b").exists()
 
 
 def test_padding_is_not_written(tmp_path):

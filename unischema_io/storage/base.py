@@ -160,7 +160,10 @@ class WritableStore(Store):
 
     @abstractmethod
     def create(self, path: str, content: bytes) -> bool:
-        """Write a small file unless it exists, and say whether this call did. No two callers' content is equal."""
+        """Write a small file unless it exists, and say whether this call did.
+
+        No two callers' content is equal.
+        """
 
     @abstractmethod
     def open_output(self, path: str) -> AbstractContextManager[pa.NativeFile]:

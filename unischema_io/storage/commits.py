@@ -82,7 +82,8 @@ class Commit:
             document = json.loads(content)
             if _typed(document["format_version"], int) > FORMAT_VERSION:
                 raise DatasetError(
-                    f"{url} has storage format {document['format_version']}, and this release of unischema-io "
+                    f"{url} has storage format {document['format_version']}, and "
+                    "this release of unischema-io "
                     f"reads format {FORMAT_VERSION}. Upgrade unischema-io."
                 )
             if content[:_HEAD_LENGTH] != _HEAD % zlib.crc32(content[_HEAD_LENGTH:]):

@@ -73,7 +73,9 @@ class DatasetFolder:
         self.store.delete([self.metadata("running", job) for job in jobs])
 
     def claim(self, job: str, files: Sequence[DataFile]) -> None:
-        """Record files that another tool named as this job's: unless committed, they are ignored and may be removed."""
+        """Record files that another tool named as this job's: unless committed, they are ignored
+        and may be removed.
+        """
         sizes = {relative(file.path, self.root): file.size for file in files}
         self.store.create(self.metadata("claims", job), json.dumps(sizes).encode())
 
@@ -144,7 +146,10 @@ class DatasetFolder:
         *,
         replace: bool = False,
     ) -> Commit | None:
-        """Create the version that follows `after`, adding to its files or replacing them. None if another job did."""
+        """Create the version that follows `after`, adding to its files or replacing them.
+
+        None if another job did.
+        """
         version = after.version + 1 if after else 1
         extends = [*after.extends, after.version] if after and after.description and not replace else []
         tables = [] if pieces is None else [pieces]

@@ -149,7 +149,10 @@ class _Finder:
     def _list_dataset(
         self, folder: DatasetFolder, found: list[DataFile], scope: str | Selection
     ) -> Listing | None:
-        """Compare the files found with the manifest. A job may commit meanwhile, so a mismatch is looked at twice."""
+        """Compare the files found with the manifest.
+
+        A job may commit meanwhile, so a mismatch is looked at twice.
+        """
         if folder.root not in self._manifests:
             self._manifests.setdefault(folder.root, Manifest.load(folder, self._version))
         manifest = self._manifests[folder.root]
@@ -199,7 +202,8 @@ class _Finder:
         ]
         if self._version is None and (foreign := folder.split_by_owner(unlisted)[1]):
             raise DatasetError(
-                f"Another tool has added {describe_paths(store, [file.path for file in foreign])} to the dataset "
+                "Another tool has added "
+                f"{describe_paths(store, [file.path for file in foreign])} to the dataset "
                 f"{folder.url}. Take that in with unischema_io.index_dataset(url), or move it away."
             )
         return Listing(files, manifest, folder.root)

@@ -185,7 +185,10 @@ def _write_new(path: str, content: bytes) -> None:
 
 
 def _in_folder(path: str, make: Callable[[], T]) -> T:
-    """Call `make`, creating the folder of `path` if need be. Another job may remove it again while it is empty."""
+    """Call `make`, creating the folder of `path` if need be.
+
+    Another job may remove it again while it is empty.
+    """
     for _ in range(5):
         with suppress(FileNotFoundError):
             return make()

@@ -55,7 +55,8 @@ def check_partition_field(field: UnischemaField) -> None:
     tests = ("string", "large_string", "integer", "floating", "boolean", "date", "timestamp", "decimal")
     if field.shape or not any(getattr(pa.types, f"is_{test}")(kind) for test in tests):
         raise SchemaError(
-            f"Cannot partition by {field.name!r}: a folder name can hold a string, number, boolean, date or timestamp"
+            f"Cannot partition by {field.name!r}: a folder name can hold a "
+            "string, number, boolean, date or timestamp"
         )
 
 

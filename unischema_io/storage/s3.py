@@ -42,7 +42,8 @@ class S3Store(RemoteStore):
         from botocore.handlers import add_expect_header
 
         fs = super()._connect()
-        # "Expect: 100-continue" costs a round trip, and a refusal leaves the connection stuck until it times out.
+        # "Expect: 100-continue" costs a round trip, and a refusal leaves the connection stuck until
+        # it times out.
         fs.s3.meta.events.unregister("before-call.s3", add_expect_header)
         return fs
 

@@ -34,8 +34,10 @@ def is_free(folder: DatasetFolder, mode: str, head: Commit | None) -> bool:
                     else "delete them yourself"
                 )
                 raise DatasetError(
-                    f"Cannot {mode} at {folder.url}: it holds files that another tool wrote, which unischema-io never "
-                    f"deletes or hides ({describe_paths(folder.store, foreign)}). Choose another folder, or {remedy}."
+                    f"Cannot {mode} at {folder.url}: it holds files that another tool "
+                    "wrote, which unischema-io never "
+                    f"deletes or hides ({describe_paths(folder.store, foreign)}). "
+                    f"Choose another folder, or {remedy}."
                 )
             return True
         if not others:
@@ -47,7 +49,8 @@ def is_free(folder: DatasetFolder, mode: str, head: Commit | None) -> bool:
 
 def already_exists(folder: DatasetFolder) -> DatasetError:
     return DatasetExistsError(
-        f'{folder.url} already exists and holds data. Pass mode="append" or mode="overwrite", or choose another folder.'
+        f'{folder.url} already exists and holds data. Pass mode="append" or '
+        'mode="overwrite", or choose another folder.'
     )
 
 
@@ -75,7 +78,8 @@ def schema_after_append(
 ) -> Unischema:
     """The dataset's schema once rows of `schema` are added. Raises if they do not fit.
 
-    `late` is for a job that has written its files: it may lack nullable fields that others have added meanwhile.
+    `late` is for a job that has written its files: it may lack nullable fields that others have
+    added meanwhile.
     """
     old = Unischema.from_json(stored.schema)
     gained = [field for name, field in schema.fields.items() if name not in old.fields and field.nullable]

@@ -68,9 +68,11 @@ def batch_columns(batch: Record) -> Columns:
     )
 
 
-def chunks_of(schema: Unischema, data: Iterable[Any], partition: int | None = None) -> Iterator[Chunk]:
+def chunks_of(
+    schema: Unischema, data: Iterable[Any], partition: int | None = None, first_row: int = 0
+) -> Iterator[Chunk]:
     """A producer may reuse its buffers for the next item, so what it yields is copied."""
-    chunker = _Chunker(schema, partition)
+    chunker = _Chunker(schema, partition, first_row)
     is_lazy = not isinstance(data, list | tuple)
     names = list(schema.fields)
     pick = itemgetter(*names) if len(names) > 1 else lambda row: (row[names[0]],)
@@ -101,10 +103,10 @@ def chunks_of(schema: Unischema, data: Iterable[Any], partition: int | None = No
 
 
 class _Chunker:
-    def __init__(self, schema: Unischema, partition: int | None) -> None:
+    def __init__(self, schema: Unischema, partition: int | None, first_row: int) -> None:
         self._fields = schema.fields
         self._partition = partition
-        self._next_row = 0
+        self._next_row = first_row
         scalars = (
             i for i, f in enumerate(schema.fields.values()) if not f.shape and f.numpy_dtype is not np.object_
         )
@@ -142,8 +144,8 @@ class _Chunker:
         count = max(lengths.values(), default=0)
         if min(lengths.values(), default=0) != count:
             raise self._refuse(f"the columns differ in length: {lengths}", min(lengths.values()))
-        step = max(1, CHUNK_BYTES * count // max(1, sum(map(_column_size, columns.values()))))
-        step = max(step, min(step * len(columns) // 16, step * 16))  # Every call to a codec has a price.
+        step = max(1, -(-CHUNK_BYTES * count // max(1, sum(map(_column_size, columns.values())))))
+        step *= min(1 + len(columns) // 8, 8)  # Every call to a codec has a price.
         for start in range(0, count, step):
             stop = min(start + step, count)
             parts = [

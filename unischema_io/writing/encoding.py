@@ -22,7 +22,12 @@ _MOST_THREADS = 32
 
 
 def encode_batches(
-    schema: Unischema, data: Iterable[Any], partition_index: int | None = None, *, threads: int | None = None
+    schema: Unischema,
+    data: Iterable[Any],
+    partition_index: int | None = None,
+    *,
+    threads: int | None = None,
+    first_row: int = 0,
 ) -> Iterator[pa.RecordBatch]:
     """Yield `data`, which holds rows or chunks of columns, as batches of stored columns.
 
@@ -44,18 +49,22 @@ def encode_batches(
             raise refusal(chunk.first_row + first.index, reason, partition_index) from first.__cause__
         return pa.RecordBatch.from_arrays(columns, schema=stored)
 
-    chunks = chunks_of(schema, data, partition_index)
-    threads = threads or min(_usable_cores(), _MOST_THREADS)
-    # Only compression releases the GIL for long enough.
-    if threads > 1 and any(
-        isinstance(codec, CompressedImageCodec | CompressedNdarrayCodec) for _, codec in codecs
-    ):
-        return _map_ahead(encode, chunks, threads)
-    return map(encode, chunks)
+    chunks = chunks_of(schema, data, partition_index, first_row)
+    threads = threads or default_threads()
+    return (
+        _map_ahead(encode, chunks, threads) if threads > 1 and is_compressed(schema) else map(encode, chunks)
+    )
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def is_compressed(schema: Unischema) -> bool:
+    """Whether encoding is worth threads: only compression releases the GIL for long enough."""
+    slow = CompressedImageCodec | CompressedNdarrayCodec
+    return any(isinstance(field.codec, slow) for field in schema.fields.values())
+
+
+def default_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MOST_THREADS)
 
 
 def _map_ahead(work: Callable[[T], R], items: Iterator[T], threads: int) -> Iterator[R]:

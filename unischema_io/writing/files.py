@@ -126,11 +126,11 @@ class FileSeries:
                 self._output.__exit__(type(error), error, None)
 
     def _write_piece(self) -> None:
-        piece = pa.Table.from_batches(self._waiting).combine_chunks()
+        piece = pa.concat_batches(self._waiting) if len(self._waiting) > 1 else self._waiting[0]
         size, self._waiting, self._waiting_bytes = self._waiting_bytes, [], 0
         file = self._file or self._open_file()
         try:
-            file.writer.write_piece(piece)
+            file.writer.write_piece(pa.Table.from_batches([piece]))
         except OSError as error:
             raise self._naming(error, file) from None
         file.pieces.append(self._attempt.statistician.describe(piece, size))

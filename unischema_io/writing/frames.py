@@ -13,7 +13,10 @@ def is_frame(data: Any) -> bool:
 
 
 def frame_columns(frame: Any) -> dict[str, Any]:
-    """The frame's columns, after those of its index. An unnamed index of integers only counts rows, and is left out."""
+    """The frame's columns, after those of its index.
+
+    An unnamed index of integers only counts rows, and is left out.
+    """
     index, columns = frame.index, []
     for level, name in enumerate(index.names):
         values = index.get_level_values(level)

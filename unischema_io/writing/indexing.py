@@ -223,7 +223,10 @@ def _piece_table(found: _Inspected, stored: pa.Schema, url: str) -> pa.Table:
 
 
 def _fits(actual: pa.DataType, wanted: pa.DataType) -> bool:
-    """Whether a reader's cast keeps each value or fails. Spark, for one, has no unsigned or fixed-size types."""
+    """Whether a reader's cast keeps each value or fails.
+
+    Spark, for one, has no unsigned or fixed-size types.
+    """
     if actual == wanted or pa.types.is_null(actual):
         return True
     if pa.types.is_dictionary(actual):

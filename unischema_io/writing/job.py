@@ -98,12 +98,16 @@ class WriteJob:
             folder.metadata("running", job)
         ):
             raise DatasetError(
-                f"Another job is writing to {folder.url}, and this store cannot keep two commits apart. Wait for "
+                f"Another job is writing to {folder.url}, and this store cannot "
+                "keep two commits apart. Wait for "
                 "it or, if it has died, clean up with unischema_io.verify_dataset(url, repair=True)."
             )
 
     def commit(self, results: Iterable[PartitionResult], *, retried: bool = True) -> WriteSummary:
-        """Publish these results, one for each partition. `retried=False` says that no other attempt was made."""
+        """Publish these results, one for each partition.
+
+        `retried=False` says that no other attempt was made.
+        """
         results = sorted(results, key=lambda result: result.partition_index)
         if len({result.partition_index for result in results}) < len(results):
             raise ValueError("A commit takes one result for each partition, and these have a partition twice")
@@ -188,7 +192,10 @@ class WriteJob:
             self._version_in_doubt = None
 
     def _take_over(self, head: Commit | None) -> list[str]:
-        """The files that this commit makes obsolete. Earlier jobs whose files would stay in sight are stopped."""
+        """The files that this commit makes obsolete.
+
+        Earlier jobs whose files would stay in sight are stopped.
+        """
         folder = self._folder
         ours, _ = folder.split_by_owner(self._store.walk(folder.root).files)
         running = folder.names("running")

@@ -1,7 +1,8 @@
 """The engine that writes in this process."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, pairwise, takewhile
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,15 @@ from unischema_io.inference import infer_schema
 from unischema_io.records import Record
 from unischema_io.schema import Unischema
 from unischema_io.writing.chunks import Columns, as_mapping, batch_columns, columns_in, size_of, snapshot
-from unischema_io.writing.encoding import encode_batches
+from unischema_io.writing.encoding import default_threads, encode_batches, is_compressed
 from unischema_io.writing.frames import frame_columns, is_frame
 from unischema_io.writing.partition import write_encoded
 from unischema_io.writing.progress import progress_bar
 from unischema_io.writing.shuffle import shuffled
 from unischema_io.writing.task import PartitionResult, WriteTask
 
+_RANGE_BYTES = 128 << 20
+_MOST_FILES_AT_ONCE = 8
 _SAMPLE_ROWS = 1000
 _SAMPLE_BYTES = 32 << 20
 
@@ -34,8 +37,8 @@ class LocalEngine:
         elif isinstance(data, pa.Table | pa.RecordBatch):
             self._whole, self._items = data, [data]
         elif hasattr(data, "__arrow_c_stream__"):
-            self._items = pa.RecordBatchReader.from_stream(data)
-            self._declared = self._items.schema
+            stream = pa.RecordBatchReader.from_stream(data)
+            self._items, self._declared = stream, stream.schema
         elif isinstance(getattr(data, "schema", None), Unischema):
             self._items = map(batch_columns, data) if getattr(data, "batched_output", False) else data
             self._declared = data.schema
@@ -43,7 +46,8 @@ class LocalEngine:
             self._items = data
         else:
             raise TypeError(
-                f"Cannot write a {type(data).__name__}. The first argument is the data: an iterable of dicts, "
+                f"Cannot write a {type(data).__name__}. The first argument is "
+                "the data: an iterable of dicts, "
                 "a dict of arrays, a pandas frame, an Arrow table or stream, or a Spark or Dask collection."
             )
 
@@ -65,7 +69,8 @@ class LocalEngine:
         """The first items, which will still be written, and whether there are no more."""
         if isinstance(self._items, Sequence):
             return self._items, True
-        sample, size = [], 0
+        sample: list[Any] = []
+        size = 0
         rest = iter(self._items)
         for item in rest:
             if columns_in(item) is not None and not sample:
@@ -84,10 +89,48 @@ class LocalEngine:
         self, task: WriteTask, *, shuffle: bool, seed: int | None, progress: bool | None
     ) -> list[PartitionResult]:
         with progress_bar(progress, self._row_count()) as advance:
+            ranges = [] if shuffle or task.partition_by else self._ranges(task.schema)
+            if len(ranges) > 1:
+                return self._write_together(task, ranges, advance)
             batches = _counted(encode_batches(task.schema, self._items), advance)
             return [
                 write_encoded(task, shuffled(batches, np.random.default_rng(seed)) if shuffle else batches, 0)
             ]
+
+    def _ranges(self, schema: Unischema) -> list[slice]:
+        """Where to cut arrays in memory into files.
+
+        The machine has no say, since row groups decide a read's order.
+        """
+        columns = list((columns_in(self._whole) or {}).values())
+        if is_compressed(schema) or not all(
+            isinstance(cells, np.ndarray | pa.Array | pa.ChunkedArray) and getattr(cells, "ndim", 1)
+            for cells in columns
+        ):
+            return []
+        if len(lengths := set(map(len, columns))) != 1:
+            return []
+        count = -(-sum(cells.nbytes for cells in columns) // _RANGE_BYTES)
+        cuts = np.unique(np.linspace(0, lengths.pop(), count + 1).astype(np.int64)).tolist()
+        return [slice(start, stop) for start, stop in pairwise(cuts)]
+
+    def _write_together(
+        self, task: WriteTask, ranges: Sequence[slice], advance: Callable[[int], object]
+    ) -> list[PartitionResult]:
+        columns = columns_in(self._whole) or {}
+        has_failed = False
+
+        def write(index: int, rows: slice) -> PartitionResult:
+            part = Columns({name: cells[rows] for name, cells in columns.items()})
+            batches = _counted(encode_batches(task.schema, [part], first_row=rows.start), advance)
+            return write_encoded(task, takewhile(lambda _: not has_failed, batches), index)
+
+        with ThreadPoolExecutor(min(default_threads(), _MOST_FILES_AT_ONCE), "unischema-io-write") as pool:
+            try:
+                return list(pool.map(write, range(len(ranges)), ranges))
+            except BaseException:
+                has_failed = True
+                raise
 
     def _row_count(self) -> int | None:
         if isinstance(self._whole, Columns):

@@ -67,6 +67,7 @@ def ended(task: WriteTask) -> DatasetError:
 
 def not_shared(task: WriteTask) -> DatasetError:
     return DatasetError(
-        f"The driver and an executor do not see the same files at {task.folder.url}: the path is not shared between "
+        "The driver and an executor do not see the same files at "
+        f"{task.folder.url}: the path is not shared between "
         "their machines, or was deleted during the write. Write to a shared file system or an object store."
     )

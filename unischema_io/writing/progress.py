@@ -9,7 +9,10 @@ from contextlib import contextmanager
 def progress_bar(
     show: bool | None, total: int | None = None, unit: str = "rows"
 ) -> Iterator[Callable[[int], object]]:
-    """Yield a function that advances the bar by a count. With `show=None` there is a bar only on a terminal."""
+    """Yield a function that advances the bar by a count.
+
+    With `show=None` there is a bar only on a terminal.
+    """
     if not (sys.stderr is not None and sys.stderr.isatty() if show is None else show):
         yield lambda count: None
         return

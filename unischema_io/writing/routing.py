@@ -90,7 +90,8 @@ def _checked(names: Sequence[str], key: Key) -> dict[str, str | None]:
     for name, text in partition.items():
         if len(folder_name(name, text).encode()) > _LONGEST_FOLDER_NAME:
             raise EncodeError(
-                f"Cannot partition by field {name!r}: the value {text!r:.60}... is too long for a folder name. "
+                f"Cannot partition by field {name!r}: the value {text!r:.60}... "
+                "is too long for a folder name. "
                 "Partition by a shorter field."
             )
     return partition

@@ -9,16 +9,20 @@ import pyarrow as pa
 from unischema_io.arrays import wrap
 from unischema_io.writing.spill import Spill, runs_of, split
 
-_PILES = 128
-_SLICES = 16
+_PILES = 64
+_SLICE_BYTES = 8 << 20
 
 
 def shuffled(batches: Iterable[pa.RecordBatch], random: np.random.Generator) -> Iterator[pa.RecordBatch]:
-    """What does not fit in memory is dealt at random onto piles on disk, and each pile is shuffled in turn."""
+    """What does not fit in memory is dealt at random onto piles on disk, and each pile is shuffled
+    in turn.
+    """
     with closing(Spill()) as spill:
         for number, (run, is_last) in enumerate(runs_of(batches)):
             if is_last and not number:
-                for rows in np.array_split(random.permutation(len(run)), min(_SLICES, len(run))):
+                for rows in np.array_split(
+                    random.permutation(len(run)), min(run.nbytes // _SLICE_BYTES + 1, len(run))
+                ):
                     yield run.take(wrap(rows))
                 return
             for pile, part in split(run, random.integers(_PILES, size=len(run))):

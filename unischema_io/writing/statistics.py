@@ -4,12 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from unischema_io.arrays import single_array, view
+from unischema_io.arrays import view
 from unischema_io.schema import Unischema
 
 _LONGEST_BOUND = 64  # Characters.
+_NUMBERS = {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, "bhiqBHIQfd")}
 _ORDERED = (
     pa.types.is_boolean,
     pa.types.is_date,
@@ -27,7 +29,7 @@ class Statistician:
             column for column in schema.as_arrow_schema() if not schema.fields[column.name].shape
         ]
 
-    def describe(self, piece: pa.Table, size: int) -> dict[str, Any]:
+    def describe(self, piece: pa.RecordBatch, size: int) -> dict[str, Any]:
         row: dict[str, Any] = {"rows": piece.num_rows, "bytes": size}
         for column in self._scalars:
             cells = piece[column.name]
@@ -48,18 +50,19 @@ class Statistician:
         return pa.table({name: pa.array(values, kinds[name]) for name, values in known.items()})
 
 
-def _bounds(cells: pa.ChunkedArray) -> tuple[Any, Any, int | None]:
+def _bounds(cells: pa.Array) -> tuple[Any, Any, int | None]:
     """The least and the greatest value, leaving out nulls and NaN, and the number of NaN."""
     kind = cells.type
-    is_float = pa.types.is_float32(kind) or pa.types.is_float64(kind)
-    is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
-    if (is_float or pa.types.is_integer(kind)) and not cells.null_count:
-        values = view(single_array(cells), kind.to_pandas_dtype())  # NumPy's loops are several times faster.
+    dtype = _NUMBERS.get(kind.id)
+    is_float = dtype is not None and dtype.kind == "f"
+    if dtype is not None and not cells.null_count:
+        values = view(cells, dtype)  # NumPy's loops are several times faster.
         low = values.min().item()
         if not math.isnan(low):
             return low, values.max().item(), 0 if is_float else None
     import pyarrow.compute as pc
 
+    is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
     nans = None
     if is_float:
         is_nan = pc.is_nan(cells)

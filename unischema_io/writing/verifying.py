@@ -33,8 +33,8 @@ def verify_dataset(
 ) -> Verification:
     """Find what unfinished jobs have left, and files that are missing, resized or another tool's.
 
-    With `repair`, leftovers are removed and the result describes what remains. A repair cannot tell a slow job from
-    a dead one: a write that is under way either commits first, or fails and adds nothing.
+    With `repair`, leftovers are removed and the result describes what remains. A repair cannot tell a slow
+    job from a dead one: a write that is under way either commits first, or fails and adds nothing.
     """
     folder = DatasetFolder(*open_store(url, storage_options))
     if not folder.store.names(folder.metadata()):
