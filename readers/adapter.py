@@ -9,7 +9,7 @@ from unischema_io.errors import DatasetError
 from unischema_io.readers.blocks import Convert, Form
 from unischema_io.readers.options import whole_number
 from unischema_io.readers.ranks import process_group
-from unischema_io.readers.reader import Reader
+from unischema_io.readers.readable import Readable
 
 Self = TypeVar("Self", bound="Adapter")
 
@@ -20,7 +20,7 @@ class Adapter:
     It shares its position with the reader, which still yields its own rows or batches when iterated directly.
     """
 
-    def __init__(self, reader: Reader, form: Form) -> None:
+    def __init__(self, reader: Readable, form: Form) -> None:
         self.reader, self.form = reader, form
         self._passes = 0
         check_shards(reader)
@@ -77,34 +77,38 @@ class Adapter:
         )
 
 
-def begin_pass(reader: Reader) -> None:
+def begin_pass(reader: Readable) -> None:
     """Move on to a new epoch, unless the reader has given one item at most."""
     _forget_peek(reader)
     if reader.steps_consumed:
         reader.reset()
 
 
-def _forget_peek(reader: Reader) -> None:
+def _forget_peek(reader: Readable) -> None:
     if reader.steps_consumed == 1:
         reader.rewind()
 
 
-def as_reader(reader: Reader) -> Reader:
+def as_reader(reader: Readable) -> Readable:
     """Refuse a path or a torch dataset, which are easily passed in a reader's place."""
     if not hasattr(reader, "form"):
         raise TypeError(f"Pass what make_reader or make_batch_reader returns, not a {type(reader).__name__}.")
     return reader
 
 
-def batch_form(reader: Reader, convert: Convert, batch_size: int | None, defers_colour: bool = False) -> Form:
+def batch_form(
+    reader: Readable, convert: Convert, batch_size: int | None, defers_colour: bool = False
+) -> Form:
     """Batches of `batch_size`, else of the reader's own size, which for a row reader is 1."""
     own = reader.form.batch_size if as_reader(reader).batched_output else 1
     size = own if batch_size is None else whole_number("batch_size", batch_size, 1)
     return Form(convert, True, size, defers_colour)
 
 
-def check_shards(reader: Reader) -> None:
+def check_shards(reader: Readable) -> None:
     """Refuse a reader that would give every rank of a process group the same rows by accident."""
+    for part in getattr(reader, "readers", ()):  # Of a mix.
+        check_shards(part)
     options, group = reader.options, process_group()
     if group is None:
         return
