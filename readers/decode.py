@@ -1,6 +1,5 @@
 """Stored cells to arrays: codecs, augmentation, and what to do with a bad row."""
 
-import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -12,7 +11,7 @@ from unischema_io import arrays
 from unischema_io.codecs import DataframeColumnCodec, codec_for
 from unischema_io.codecs.base import Share
 from unischema_io.codecs.columns import objects
-from unischema_io.errors import CellError, DecodeError, SchemaError
+from unischema_io.errors import CellError, SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.inference import schema_of_stored
 from unischema_io.readers.blocks import Block, Deferred, cells
@@ -21,9 +20,8 @@ from unischema_io.readers.images import ImagePipeline
 from unischema_io.readers.options import ReaderOptions
 from unischema_io.readers.planning import order
 from unischema_io.readers.processes import Offload
+from unischema_io.readers.skipping import Skipper
 from unischema_io.schema import Unischema
-
-_LOG = logging.getLogger("unischema_io")
 
 # Decodes one column, given a function for its rows' random keys.
 _DecodeColumn = Callable[[pa.Array, Callable[[], np.ndarray], Share], Any]
@@ -66,8 +64,8 @@ class Decoder:
         if self._row_id:
             fields.append(UnischemaField(self._row_id, np.int64, ()))
         self.schema = Unischema(stored.name, fields) if self.images or self._row_id else stored
-        self._skips = options.on_bad_rows == "skip"
-        self._describe_row, self._diagnostics = describe_row, diagnostics
+        self._skipper = Skipper(options.on_bad_rows == "skip", diagnostics)
+        self._describe_row = describe_row
 
     def decode(
         self,
@@ -81,6 +79,16 @@ class Decoder:
     ) -> Block:
         *stored, ids = batch.columns
         row_ids = arrays.view(ids, np.int64)
+
+        def decode_only(kept: np.ndarray) -> Block:
+            shortened = np.bincount(np.repeat(np.arange(len(sizes)), sizes)[kept], minlength=len(sizes))
+            rest = batch.take(arrays.wrap(kept))
+            return self.decode(rest, shortened.tolist(), seed, epoch, share, for_rows, defers_colour)
+
+        if row_ids.min(initial=0) < 0:  # The format could not read these rows.
+            for row_id in row_ids[row_ids < 0].tolist():
+                self._skipper.skip_or_raise(self._describe_row(row_id))
+            return decode_only(np.flatnonzero(row_ids >= 0))
         columns: dict[Any, Any] = {}
         for (name, decode), column in zip(self._columns.items(), stored, strict=True):
             deferred = self._deferred(name) if defers_colour and not column.null_count else None
@@ -92,11 +100,7 @@ class Decoder:
             try:
                 columns[name] = run(0)
             except CellError as error:
-                kept = self._good_rows(run, error, name, row_ids)
-                steps = np.repeat(np.arange(len(sizes)), sizes)[kept]
-                shortened = np.bincount(steps, minlength=len(sizes)).tolist()
-                batch = batch.take(arrays.wrap(kept))
-                return self.decode(batch, shortened, seed, epoch, share, for_rows, defers_colour)
+                return decode_only(self._good_rows(run, error, name, row_ids))
             if deferred:
                 columns[name], matrices = columns[name]
                 columns[deferred] = (
@@ -124,12 +128,7 @@ class Decoder:
         while True:
             row = first + error.index
             message = f"{self._describe_row(int(row_ids[row]))}, field {name!r}: {error.reason}"
-            if not self._skips:
-                raise DecodeError(
-                    f'Cannot decode {message}. To leave such rows out, pass on_bad_rows="skip".'
-                ) from error
-            _LOG.warning("Skipping %s", message)
-            self._diagnostics.count("rows_skipped")
+            self._skipper.skip_or_raise(message, "decode", error)
             good[row], first = False, row + 1
             try:
                 run(first)

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from unischema_io import arrays
 from unischema_io.errors import CellError, DatasetError
+from unischema_io.formats.bad_rows import marked_rows, split_marks
 from unischema_io.formats.catalog import Catalog
 from unischema_io.formats.unify import widened
 from unischema_io.predicates import BoundPredicate
@@ -23,6 +24,7 @@ from unischema_io.readers.diagnostics import Diagnostics
 from unischema_io.readers.options import ReaderOptions
 from unischema_io.readers.planning import order
 from unischema_io.readers.pool import Pool
+from unischema_io.readers.skipping import Skipper
 
 ROW_ID = pa.field("row id", pa.int64(), nullable=False)
 
@@ -30,7 +32,9 @@ ROW_ID = pa.field("row id", pa.int64(), nullable=False)
 class Pieces(Protocol):
     """A catalog, or a cache in front of one."""
 
-    def read(self, number: int, columns: pa.Schema, batch_rows: int) -> Iterator[pa.RecordBatch]: ...
+    def read(
+        self, number: int, columns: pa.Schema, batch_rows: int, marks_bad: bool = False
+    ) -> Iterator[pa.RecordBatch]: ...
 
 
 class Scan:
@@ -46,18 +50,22 @@ class Scan:
             fixed if all(own) else np.maximum(fixed, catalog.bytes - catalog.rows * sum(widths.values()))
         )
 
-    def read(self, piece: int) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """Each batch, after the number of its first row."""
+    def read(self, piece: int) -> Iterator[tuple[int, pa.RecordBatch, np.ndarray | None]]:
+        """Each batch, between the number of its first row and the places of its bad rows, if it has any."""
         rows = int(self._catalog.rows[piece])
         batch_rows = self._budget.batch_rows(len(self.columns), rows, max(int(self.bytes[piece]), rows))
         first = 0
-        for batch in self._pieces.read(piece, self.columns, batch_rows):
-            yield first, batch
+        for batch in self._pieces.read(piece, self.columns, batch_rows, marks_bad=True):
+            batch, marks = split_marks(batch)
+            yield first, batch, None if marks is None else marked_rows(marks)
             first += len(batch)
 
 
 class Selection:
-    """Reads the selected rows of each piece. Its batches have the row's id as their last column."""
+    """Reads the selected rows of each piece. Its batches have the row's id as their last column.
+
+    A row that its format could not read has the complement of its id.
+    """
 
     def __init__(
         self,
@@ -125,7 +133,7 @@ class Selection:
         skipped, sampled = int(self._skipped[piece]), int(self._sampled[piece])
         mask = self._mask(piece) if matching < rows else None
         first_id, seen = int(self._catalog.first_row_id[piece]), -skipped
-        for first, batch in self._scan.read(piece):
+        for first, batch, bad in self._scan.read(piece):
             if sampled < rows:
                 kept = np.arange(len(batch)) if mask is None else set_bits(mask, first, len(batch))
                 start, seen = seen, seen + len(kept)
@@ -139,6 +147,8 @@ class Selection:
                 ids = kept + (first_id + first)
             else:
                 ids = np.arange(first_id + first, first_id + first + len(batch))
+            if bad is not None:
+                ids = np.where(np.isin(ids, bad + (first_id + first)), ~ids, ids)
             yield batch.append_column(ROW_ID, arrays.wrap(ids))
 
     def of_columns(self, columns: Sequence[pa.Field]) -> "Selection":
@@ -161,7 +171,7 @@ class Selection:
 
         def count(piece: int) -> None:
             with self._diagnostics.timing("select"):
-                mask, counts[piece] = self._evaluate(piece)
+                mask, counts[piece] = self._evaluate(piece, reports=True)
             self._mask_checks[piece] = zlib.crc32(mask.data)
             if piece in self._masks:
                 self._masks[piece] = mask
@@ -185,17 +195,23 @@ class Selection:
             )
         return mask
 
-    def _evaluate(self, piece: int) -> tuple[np.ndarray, int]:
-        """A bit for each row of the piece, and how many are set."""
+    def _evaluate(self, piece: int, reports: bool = False) -> tuple[np.ndarray, int]:
+        """A bit for each row of the piece, and how many are set. A bad row does not match."""
         assert self._predicate is not None
-        matches = np.empty(self._catalog.rows[piece], bool)
-        for first, batch in self._test.read(piece):
+        matches = np.zeros(self._catalog.rows[piece], bool)
+        first_id = int(self._catalog.first_row_id[piece])
+        skipper = Skipper(self._options.on_bad_rows == "skip", self._diagnostics)
+        for first, batch, bad in self._test.read(piece):
+            rows: slice | np.ndarray = slice(first, first + len(batch))
+            if bad is not None:
+                for row in bad.tolist() if reports else ():
+                    skipper.skip_or_raise(self._catalog.describe_row(~(first_id + first + row)))
+                good = np.delete(np.arange(len(batch)), bad)
+                rows, batch = first + good, batch.take(arrays.wrap(good))
             try:
-                matches[first : first + len(batch)] = self._predicate.mask(batch)
+                matches[rows] = self._predicate.mask(batch)
             except CellError as error:
-                where = self._catalog.describe_row(
-                    int(self._catalog.first_row_id[piece]) + first + error.index
-                )
+                where = self._catalog.describe_row(first_id + int(np.arange(len(matches))[rows][error.index]))
                 raise DatasetError(f"The predicate failed on {where}: {error.reason}") from error
         return np.packbits(matches), int(np.count_nonzero(matches))
 

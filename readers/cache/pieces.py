@@ -5,18 +5,27 @@ read. So a piece may be larger than memory, and a rank that reads only its start
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
 
 import pyarrow as pa
 
+from unischema_io.formats.bad_rows import BAD_ROWS, split_marks
 from unischema_io.formats.catalog import Catalog
 from unischema_io.readers.cache import entries
 from unischema_io.readers.cache.keys import digest
 from unischema_io.readers.cache.space import Space
 from unischema_io.readers.diagnostics import Diagnostics
 
+_NOTHING = pa.nulls(0)
+
 
 def column_kind(column: pa.Field) -> str:
-    return digest("column", column.name, str(column.type))
+    return _kind(column.name, str(column.type))
+
+
+@lru_cache(4096)
+def _kind(name: str, type_name: str) -> str:
+    return digest("column", name, type_name)
 
 
 class CachedPieces:
@@ -33,10 +42,12 @@ class CachedPieces:
         self._catalog, self._space, self._files = catalog, space, files
         self._saved, self._diagnostics = saved, diagnostics
 
-    def read(self, number: int, columns: pa.Schema, batch_rows: int) -> Iterator[pa.RecordBatch]:
+    def read(
+        self, number: int, columns: pa.Schema, batch_rows: int, marks_bad: bool = False
+    ) -> Iterator[pa.RecordBatch]:
         catalog = self._catalog
         if not columns:
-            yield from catalog.read(number, columns, batch_rows)
+            yield from catalog.read(number, columns, batch_rows, marks_bad)
             return
         file, piece = self._files[catalog.file_of[number]], catalog.index_in_file[number]
         kinds = list(map(column_kind, columns))
@@ -44,6 +55,7 @@ class CachedPieces:
         ahead: list[pa.Array] = [_NOTHING] * len(columns)  # Each column's rows from `position` on.
         missing: list[int] = []  # The columns that come from the store, from their first miss on.
         fetched: Iterator[pa.RecordBatch] = iter(())
+        marks = None  # Of the fetched rows from `position` on. What has a bad row is never saved.
         while position < rows:
             names = [f"{file}-{kind}-{piece}-{position}" for kind in kinds]
             due = [index for index, cells in enumerate(ahead) if not len(cells) and index not in missing]
@@ -55,21 +67,21 @@ class CachedPieces:
             if is_new_miss:
                 missing = sorted({*missing, *due} - hits.keys())
                 wanted = pa.schema([columns.field(index) for index in missing])
-                fetched = _from_row(catalog.read(number, wanted, batch_rows), position)
+                fetched = _from_row(catalog.read(number, wanted, batch_rows, marks_bad), position)
             if missing and (is_new_miss or not len(ahead[missing[0]])):
-                batch = next(fetched)
+                batch, marks = split_marks(next(fetched))
                 self._diagnostics.count("cache_misses", len(missing))
                 for place, index in enumerate(missing):
                     ahead[index] = batch.column(place)
-                    if kinds[index] in self._saved:
+                    if kinds[index] in self._saved and marks is None:
                         entries.save_batch(self._space, names[index], batch.select([place]))
             count = min(batch_rows, *map(len, ahead))
-            yield pa.RecordBatch.from_arrays([cells.slice(0, count) for cells in ahead], schema=columns)
+            batch = pa.RecordBatch.from_arrays([cells.slice(0, count) for cells in ahead], schema=columns)
+            if marks is not None:
+                batch, marks = batch.append_column(BAD_ROWS, marks.slice(0, count)), marks.slice(count)
+            yield batch
             ahead = [cells.slice(count) if len(cells) > count else _NOTHING for cells in ahead]
             position += count
-
-
-_NOTHING = pa.nulls(0)
 
 
 def _from_row(batches: Iterator[pa.RecordBatch], first: int) -> Iterator[pa.RecordBatch]:

@@ -10,9 +10,8 @@ from unischema_io.formats.parquet.writer import ParquetWriter
 
 T = TypeVar("T")
 
-_AFTER_EXTENSION = re.compile(
-    r"(-[0-9]+-of-[0-9]+)?(\.gz|\.zlib|\.zz)?$"
-)  # A shard's number, and compression.
+# A shard's number, and compression.
+_AFTER_EXTENSION = re.compile(r"(-[0-9]+-of-[0-9]+)?(\.gz|\.zlib|\.zz)?$")
 
 _READERS: dict[str, type[FormatReader]] = {"parquet": ParquetReader}
 _WRITERS: dict[str, type[FormatWriter]] = {"parquet": ParquetWriter}

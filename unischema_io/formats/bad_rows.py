@@ -34,5 +34,5 @@ def marked_rows(marks: pa.Array) -> np.ndarray:
     return np.flatnonzero(arrays.is_true(marks.is_valid()))
 
 
-def bad_row_error(description: str) -> DecodeError:
-    return DecodeError(f'Cannot read {description}. To leave such rows out, pass on_bad_rows="skip".')
+def bad_row_error(description: str, verb: str = "read") -> DecodeError:
+    return DecodeError(f'Cannot {verb} {description}. To leave such rows out, pass on_bad_rows="skip".')

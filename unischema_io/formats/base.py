@@ -52,9 +52,7 @@ class FormatReader(ABC):
 
     extensions: ClassVar[tuple[str, ...]]
     piece_name: ClassVar[str]  # For messages.
-    companions: ClassVar[
-        tuple[str, ...]
-    ] = ()  # Extensions of files that lie beside the data and hold no rows.
+    companions: ClassVar[tuple[str, ...]] = ()  # Extensions of files beside the data that hold no rows.
     schema: Unischema  # The dataset's, from `use_schema`.
 
     def __init__(self, store: Store, options: Mapping[str, Any]) -> None:
