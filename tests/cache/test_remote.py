@@ -7,6 +7,7 @@ from caching import ids_of, read, write_table
 from s3_server import KEY, REGION, SECRET
 
 from unischema_io import col, make_batch_reader, write_dataset
+from unischema_io.formats.parquet import streaming
 from unischema_io.readers.cache.keys import file_keys
 from unischema_io.storage.files import DataFile
 from unischema_io.storage.listing import Listing
@@ -93,3 +94,15 @@ def test_keys_follow_the_endpoint_and_not_the_credentials(s3, s3_proxy, client):
         return file_keys(store, [Listing([DataFile(path, 1, "etag")], None, "")], "parquet", {})
 
     assert key(s3.endpoint, SECRET) == key(s3.endpoint, "rotated") != key(s3_proxy.endpoint, SECRET)
+
+
+@pytest.mark.parametrize("shared_bytes", [2**25, 0])
+def test_a_large_row_group_streams_in_few_requests(s3, tmp_path, monkeypatch, shared_bytes):
+    monkeypatch.setattr(streaming, "_SHARED_BYTES", shared_bytes)
+    file = write_table(tmp_path / "large.parquet", rows=10_000, group=10_000, width=1200)
+    s3.fs.put(str(file), f"{s3.url}/large.parquet")
+    options = {"batch_size": 500, "memory_limit": 2**23}
+    batches, found = read(s3.url, storage_options=s3.options, **options)
+    assert batches == read(file, **options)[0]
+    assert found["requests"] <= 8
+    assert found["bytes_read"] < 1.05 * file.stat().st_size

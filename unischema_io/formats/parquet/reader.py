@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from unischema_io.formats.base import FileListing, FormatReader, Piece
 from unischema_io.formats.parquet import direct
 from unischema_io.formats.parquet.footer import READ_OPTIONS, Footer
+from unischema_io.formats.parquet.streaming import ReadAhead
 from unischema_io.storage.base import RangeReader
 from unischema_io.storage.files import DataFile
 from unischema_io.storage.store import Store
@@ -69,13 +70,13 @@ class ParquetReader(FormatReader):
         footer = self._footer(piece.file)
         is_whole = batch_rows >= piece.rows
         if self.store.is_local:
-            source, buffer_size = self.store.open_input(piece.file), 2**16
+            source = self.store.open_input(piece.file)
         else:
-            ranges = footer.ranges(piece.index, names) if is_whole else []
-            source, buffer_size = pa.PythonFile(_Fetched(self.store, piece.file, ranges), "r"), 2**20
+            remote = _Fetched if is_whole else ReadAhead
+            source = pa.PythonFile(remote(self.store, piece.file, footer.ranges(piece.index, names)), "r")
         with source:
             file = pq.ParquetFile(
-                source, metadata=footer.metadata, buffer_size=0 if is_whole else buffer_size, **READ_OPTIONS
+                source, metadata=footer.metadata, buffer_size=0 if is_whole else 2**16, **READ_OPTIONS
             )
             batches = file.iter_batches(batch_rows, [piece.index], names, use_threads=False)
             if not is_whole:
