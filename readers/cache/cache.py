@@ -26,8 +26,6 @@ from unischema_io.readers.planning.plan import Ordering, Planner, Stretch
 from unischema_io.readers.pool import Pool
 from unischema_io.schema import Unischema
 
-_LARGEST_SEGMENT_BYTES = 2**26
-
 
 class Cache:
     """`pieces` stands in for the catalog."""
@@ -82,11 +80,9 @@ class Cache:
         if self._table is None:
             kind = digest("table", selection, list(map(column_kind, source.columns)))
             self._space.keep([kind])
-            share_read = source.row_bytes * catalog.rows.sum() / max(catalog.bytes.sum(), 1)
-            row_bytes = (catalog.bytes * share_read // np.maximum(catalog.rows, 1)).astype(np.int64) + 8
-            segment_bytes = min(_LARGEST_SEGMENT_BYTES, budget.limit // 32)
-            names = self._dataset, kind
-            self._table = Table(source, row_bytes, segment_bytes, self._space, names, self._diagnostics)
+            self._table = Table(
+                source, catalog, budget, self._space, (self._dataset, kind), self._diagnostics
+            )
         self._table.fill(pool)
         return GlobalFeed(self._table, ordering, budget, self._diagnostics, stretches, pool)
 

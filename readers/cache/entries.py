@@ -10,6 +10,7 @@ import cachetools
 import numpy as np
 import pyarrow as pa
 
+from unischema_io import arrays
 from unischema_io.formats.parquet.direct import checksums
 from unischema_io.readers.cache.space import Space, write_at
 
@@ -30,19 +31,19 @@ def signature(name: str, status: os.stat_result) -> tuple[object, ...]:
 def load(space: Space, name: str) -> pa.Buffer | None:
     """An entry's content, or None if it is absent or damaged. A mapping lasts as long as its buffer."""
     try:
-        status = os.stat(space.entry(name))
-        data = _read(space.entry(name), status.st_size)
+        data, status = _read(space.entry(name))
     except (OSError, pa.ArrowException):
         return None
-    size = len(data) - _TRAILER.size
+    size, current = len(data) - _TRAILER.size, signature(name, status)
     with _checked_lock:
-        is_sound = _checked.get(signature(name, status))
-    if not is_sound and (size < 0 or data[size:].tobytes() != _trailer(name, data[:size])):
-        space.discard(name)
-        return None
-    if not is_sound and size >= _SMALLEST_MAPPED:
-        with _checked_lock:
-            _checked[signature(name, status)] = True
+        is_checked = _checked.get(current)
+    if not is_checked:
+        if size < 0 or data[size:].tobytes() != _trailer(name, data[:size]):
+            space.discard(name)
+            return None
+        if size >= _SMALLEST_MAPPED:
+            with _checked_lock:
+                _checked[current] = True
     return pa.py_buffer(data).slice(0, size)
 
 
@@ -75,14 +76,19 @@ def _write_stream(sink: pa.NativeFile, batch: pa.RecordBatch) -> None:
         writer.write_batch(batch)
 
 
-def _read(path: str, size: int) -> np.ndarray:
-    is_mapped = size >= _SMALLEST_MAPPED and len(_mappings) < _MOST_MAPPINGS
-    # Unlike Python's own mappings, pyarrow's keep no descriptor open.
-    with pa.memory_map(path) if is_mapped else pa.OSFile(path) as file:
-        data = np.frombuffer(file.read_buffer(size), np.uint8)
-    if is_mapped:
-        _mappings[id(data)] = data
-    return data
+def _read(path: str) -> tuple[np.ndarray, os.stat_result]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        status = os.fstat(descriptor)
+        if status.st_size < _SMALLEST_MAPPED or len(_mappings) >= _MOST_MAPPINGS:
+            data = arrays.allocate([status.st_size], np.uint8)
+            return data[: os.preadv(descriptor, [data.data], 0)], status
+    finally:
+        os.close(descriptor)
+    with pa.memory_map(path) as file:  # Unlike Python's own mappings, pyarrow's keep no descriptor open.
+        data = np.frombuffer(file.read_buffer(), np.uint8)
+    _mappings[id(data)] = data
+    return data, status
 
 
 def _trailer(name: str, data: np.ndarray) -> bytes:

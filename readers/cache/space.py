@@ -16,7 +16,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 _BLOCK = 4096
 _LEDGER, _COUNT = "ledger", struct.Struct("<qq")  # The count, and its complement as a check.
@@ -90,6 +90,17 @@ class Space:
             start = _blocks(os.fstat(descriptor).st_size)
             os.ftruncate(descriptor, start + size)
         return start
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Keep other users from long work that this one is doing for them all."""
+        with ExitStack() as held:
+            with suppress(OSError):  # Without the lock, the work may only be done twice.
+                folder = os.open(self.path, os.O_RDONLY)
+                held.callback(os.close, folder)
+                fcntl.flock(folder, fcntl.LOCK_EX)
+                held.callback(fcntl.flock, folder, fcntl.LOCK_UN)
+            yield
 
     def discard(self, name: str) -> None:
         with suppress(OSError):

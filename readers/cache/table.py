@@ -5,7 +5,6 @@ of neighbouring pieces makes one segment, and a piece that is too large for one 
 """
 
 import os
-import threading
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -14,11 +13,15 @@ import pyarrow as pa
 
 from unischema_io.arrays import cell_width
 from unischema_io.errors import DatasetError
+from unischema_io.formats.catalog import Catalog
+from unischema_io.readers.budget import Budget
 from unischema_io.readers.cache import entries
 from unischema_io.readers.cache.space import Space
 from unischema_io.readers.diagnostics import Diagnostics
 from unischema_io.readers.feed import Rows, Stream
 from unischema_io.readers.pool import Pool
+
+_LARGEST_SEGMENT_BYTES, _ID_BYTES = 2**27, 8
 
 
 class Table:
@@ -27,14 +30,18 @@ class Table:
     def __init__(
         self,
         source: Rows,
-        row_bytes: np.ndarray,
-        segment_bytes: int,
+        catalog: Catalog,
+        budget: Budget,
         space: Space,
         names: tuple[str, str],
         diagnostics: Diagnostics,
     ) -> None:
-        """`row_bytes` has an estimate for each piece. `names` are the source and kind of the entries."""
+        """`names` are the source and kind of the entries."""
         self._source, self._space, self._names, self._diagnostics = source, space, names, diagnostics
+        self._budget, self._piece_bytes = budget, catalog.bytes
+        segment_bytes = min(_LARGEST_SEGMENT_BYTES, budget.limit // 16)
+        share_read = source.row_bytes * catalog.rows.sum() / max(catalog.bytes.sum(), 1)
+        row_bytes = (catalog.bytes * share_read // np.maximum(catalog.rows, 1)).astype(np.int64) + _ID_BYTES
         self._pieces = np.flatnonzero(source.counts)
         counts = source.counts[self._pieces]
         sizes = counts * row_bytes[self._pieces]
@@ -48,15 +55,14 @@ class Table:
         ]
         self.starts = np.unique(np.concatenate([self._firsts[self._groups], *cuts])).astype(np.int64)
         self.bytes = int(sizes.sum())
-        self._filling = threading.Lock()
 
     def fill(self, pool: Pool) -> None:
-        """Add the segments that are absent."""
-        groups = list(range(len(self._groups) - 1))
-        # Each process starts elsewhere, so that the ranks of a node share the work.
-        first = hash((os.getpid(), 0)) % max(1, len(groups))
-        for group in groups[first:] + groups[:first]:
-            self._fill_group(group, pool)
+        """Add the segments that are absent. Processes take turns, so that each row is fetched once."""
+        for group in range(len(self._groups) - 1):
+            if not self._has(group):
+                with self._space.turn():
+                    if not self._has(group):
+                        self._fill_group(group, pool)
 
     def segment(self, number: int) -> pa.RecordBatch:
         batch = entries.load_batch(self._space, self._name(number))
@@ -64,7 +70,7 @@ class Table:
             self._diagnostics.count("cache_hits")
             return batch
         group = int(np.searchsorted(self._firsts[self._groups], self.starts[number], "right")) - 1
-        with self._filling, Pool(0, False) as in_line:  # A worker must not wait for tasks behind its own.
+        with self._space.turn(), Pool(0, False) as in_line:  # A worker must not wait for later tasks.
             batch = entries.load_batch(self._space, self._name(number))
             if batch is None:
                 batch = next(rows for each, rows in self._read_group(group, in_line) if each == number)
@@ -77,9 +83,10 @@ class Table:
     def _segments(self, group: int) -> range:
         return range(*np.searchsorted(self.starts, self._firsts[self._groups[group : group + 2]]))
 
+    def _has(self, group: int) -> bool:
+        return all(os.path.exists(self._space.entry(self._name(number))) for number in self._segments(group))
+
     def _fill_group(self, group: int, pool: Pool) -> None:
-        if all(os.path.exists(self._space.entry(self._name(number))) for number in self._segments(group)):
-            return
         if self.starts[-1] * sum(map(cell_width, self._source.columns.types)) > self._space.limit:
             raise self._too_large()  # Before hours of reading, where that is certain.
         for number, batch in self._read_group(group, pool):
@@ -93,16 +100,26 @@ class Table:
         return entries.save_batch(self._space, self._name(number), batch, insist=True)
 
     def _read_group(self, group: int, pool: Pool) -> Iterator[tuple[int, pa.RecordBatch]]:
-        pieces, segments = self._pieces[slice(*self._groups[group : group + 2])], self._segments(group)
-        streams = [Stream(self._source.read(piece), pool) for piece in pieces.tolist()]
+        pieces = self._pieces[slice(*self._groups[group : group + 2])].tolist()
+        segments = self._segments(group)
         if len(segments) == 1:
-            counts = self._source.counts[pieces].tolist()
-            reads = [pool.read(stream.read, 0, count) for stream, count in zip(streams, counts, strict=True)]
-            yield segments[0], pa.concat_batches([batch for read in reads for batch in read.result()])
+            yield segments[0], self._read_whole(pieces, pool)
             return
+        stream = Stream(self._source.read(pieces[0]), pool)
         bounds = self.starts[segments.start : segments.stop + 1] - self.starts[segments.start]
         for number, (start, stop) in zip(segments, pairwise(bounds.tolist()), strict=True):
-            yield number, pa.concat_batches(streams[0].read(start, stop))
+            yield number, pa.concat_batches(stream.read(start, stop))
+
+    def _read_whole(self, pieces: list[int], pool: Pool) -> pa.RecordBatch:
+        found = {}
+
+        def read(piece: int) -> None:
+            found[piece] = Stream(self._source.read(piece), pool).read(0, int(self._source.counts[piece]))
+
+        stream_bytes = self._budget.stream_bytes(len(self._source.columns))
+        held = min(stream_bytes, int(self._piece_bytes[pieces].max()))
+        pool.read_each(read, pieces, self._budget.limit // 2 // max(held, 1))
+        return pa.concat_batches([batch for piece in pieces for batch in found[piece]])
 
     def _too_large(self) -> DatasetError:
         return DatasetError(

@@ -1,13 +1,14 @@
 import json
 import os
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
 import pytest
 from caching import entries_in, flip, ids_of, read, write_table
 
-from unischema_io import col, in_lambda, make_batch_reader, make_reader, write_dataset
+from unischema_io import NGram, col, in_lambda, make_batch_reader, make_reader, write_dataset
 from unischema_io.errors import DatasetError
 
 
@@ -123,3 +124,19 @@ def test_mapped_pages_keep_within_the_memory_limit(tmp_path):
             for _ in reader
         ]
     assert 0 < max(resident) < limit // 2
+
+
+def test_ranks_that_start_together_fetch_the_rows_once_into_a_tight_cache(file):
+    options = {"shuffle": "global", "cache_type": "local-disk", "cache_size_limit": 330_000, "shard_count": 4}
+    readers = [make_batch_reader(file, 50, cur_shard=rank, **options) for rank in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        shares = list(pool.map(list, readers))
+    assert sorted(ids_of([batch for share in shares for batch in share])) == list(range(600))
+    assert sum(reader.diagnostics["cache_misses"] > 0 for reader in readers) == 1
+
+
+def test_windows_are_shuffled_whole(file):
+    ngram = NGram({0: ["id"], 1: ["id", "text"]}, 1, "id")
+    with make_reader(file, schema_fields=ngram, shuffle="global") as reader:
+        windows = [(window[0].id, window[1].id, window[1].text) for window in reader]
+    assert windows != sorted(windows) == [(i, i + 1, f"row {i + 1}") for i in range(599)]
