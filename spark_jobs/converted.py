@@ -1,5 +1,11 @@
 """A DataFrame's copy on disk, as trainers use it. It needs no Spark."""
 
+import atexit
+import logging
+import os
+import pickle
+import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,7 +20,7 @@ from unischema_io.storage.local import LocalStore
 from unischema_io.storage.paths import parent_of
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class SparkDatasetConverter:
     """What `make_spark_converter` returns. Pickled, it works wherever `cache_dir_url` can be read."""
 
@@ -26,6 +32,7 @@ class SparkDatasetConverter:
     schema: Unischema  # Array columns whose cells all have one shape have that shape here.
     folder: DatasetFolder = field(repr=False)
     opening: Mapping[str, Any] = field(repr=False)  # It may hold secrets.
+    _is_deleted: bool = field(default=False, init=False, repr=False)
 
     def __len__(self) -> int:
         return self.dataset_size
@@ -61,7 +68,7 @@ class SparkDatasetConverter:
 
     def exists(self) -> bool:
         """Whether the copy is still there."""
-        return self.folder.latest_version() > 0
+        return not self._is_deleted and self.folder.latest_version() > 0
 
     def delete(self) -> None:
         """Remove the copy now, for everyone who shares it. Otherwise that happens when its maker exits."""
@@ -75,3 +82,22 @@ class SparkDatasetConverter:
         store.delete(paths)
         if isinstance(store, LocalStore):
             store.remove_empty_folders(folders, parent_of(root))
+        self._is_deleted = True
+
+    def delete_at_exit(self) -> None:
+        """Have this process, and none that is forked from it, remove the copy when it ends."""
+        atexit.register(self._delete_if_made_by, os.getpid())
+
+    def _delete_if_made_by(self, process: int) -> None:
+        if self._is_deleted or os.getpid() != process:
+            return
+        try:
+            if self.folder.store.is_local:
+                self.delete()
+            else:  # A remote store needs thread pools, which Python has shut down by now.
+                program = "import pickle, sys; pickle.load(sys.stdin.buffer).delete()"
+                subprocess.run(
+                    [sys.executable, "-c", program], input=pickle.dumps(self), check=True, timeout=120
+                )
+        except (OSError, subprocess.SubprocessError) as error:
+            logging.getLogger("unischema_io").warning("Could not remove %s: %s", self.cache_dir_url, error)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
-import logging
 import os
 import tempfile
 import threading
@@ -86,7 +84,7 @@ def make_spark_converter(
             if copy.key == key and copy.converter.exists() and copy.frame.sameSemantics(df):
                 return copy.converter
         converter = _write_copy(df, f"{parent.rstrip('/')}/{uuid.uuid4().hex}", dtype, settings)
-        atexit.register(_delete_at_exit, converter, os.getpid())
+        converter.delete_at_exit()
         if sources is not None:
             _copies.append(_Copy(df, key, converter))
         return converter
@@ -106,16 +104,6 @@ def _default_parent(spark: SparkSession) -> str:
 @cache
 def _private_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="unischema-io-")
-
-
-def _delete_at_exit(converter: SparkDatasetConverter, owner: int) -> None:
-    if os.getpid() == owner:  # A forked trainer inherits the handler.
-        try:
-            converter.delete()
-        except OSError as error:
-            logging.getLogger("unischema_io").warning(
-                "Could not remove %s: %s", converter.cache_dir_url, error
-            )
 
 
 def _write_copy(

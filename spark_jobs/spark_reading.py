@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
+from pyspark.sql.pandas.types import from_arrow_type
 from pyspark.sql.types import StructField, StructType
 
 from unischema_io.codecs import ArrowCodec, ListCodec, ScalarCodec, SparseCodec
@@ -22,6 +24,8 @@ from unischema_io.writing.encoding import encode_batches
 if TYPE_CHECKING:
     from pyspark import RDD
     from pyspark.sql import DataFrame, SparkSession
+
+_INTERVAL = np.dtype("m8[us]")
 
 
 def dataset_as_rdd(
@@ -66,7 +70,7 @@ def dataset_as_spark_dataframe(
         source, {**options, "schema_fields": schema_fields}, partitions, cluster_cores(spark)
     )
     plain = Unischema(schema.name, map(_open_to_sql, schema.fields.values()))
-    columns = [StructField(column.name, spark_type_of(column.type)) for column in plain.as_arrow_schema()]
+    columns = list(map(_spark_column, plain.fields.values(), plain.as_arrow_schema().types))
     for_spark = pa.schema((column.name, arrow_type(column.dataType, column.name)) for column in columns)
     numbers, scans_in = frame_of_parts(spark, scans)
 
@@ -78,8 +82,15 @@ def dataset_as_spark_dataframe(
     return numbers.mapInArrow(read, StructType(columns))
 
 
+def _spark_column(field: UnischemaField, stored: pa.DataType) -> StructField:
+    """As Spark would read the column from Parquet, except that it would take a duration for a number."""
+    return StructField(field.name, (from_arrow_type if field.dtype == _INTERVAL else spark_type_of)(stored))
+
+
 def _open_to_sql(field: UnischemaField) -> UnischemaField:
     """The field with a codec whose column Spark can look into."""
+    if field.dtype.kind == "m" and np.can_cast(field.dtype, _INTERVAL):
+        field = field._replace(numpy_dtype=_INTERVAL, codec=None)
     if isinstance(field.codec, ScalarCodec | ListCodec | ArrowCodec | SparseCodec):
         return field
     return field._replace(codec=ListCodec() if field.shape else None)

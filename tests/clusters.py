@@ -4,19 +4,21 @@ import os
 import socket
 import sys
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
+# Short jobs never earn back what the optimising compiler costs.
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 SPARK_SETTINGS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
     "spark.sql.shuffle.partitions": "4",
-    # Short jobs never earn back what the optimising compiler costs.
-    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
-    "spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    "spark.driver.extraJavaOptions": QUICK_JVM,
+    "spark.executor.extraJavaOptions": QUICK_JVM,
 }
 
 
@@ -45,9 +47,17 @@ def start_spark(master, settings=None):
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
-    """Two cores, and three attempts a task."""
-    warehouse = tmp_path_factory.mktemp("warehouse")
-    session = start_spark("local[2,3]", {"spark.sql.warehouse.dir": str(warehouse)})
+    """Two cores, and three attempts a task. It serves Spark Connect too."""
+    settings = {
+        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
+        "spark.python.daemon.module": "cluster.daemon",
+        "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.connect.grpc.binding.port": str(free_port()),
+    }
+    if version("pyspark").startswith("3."):  # Its server is a separate download.
+        del settings["spark.plugins"]
+    session = start_spark("local[2,3]", settings)
     yield session
     session.stop()
 

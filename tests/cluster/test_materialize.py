@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+from cluster.support import SCHEMA, assert_all_tools_read, point, read_ids
+from strategies import assert_same_cell, random_field, random_rows
+
+from unischema_io import (
+    CompressedImageCodec,
+    DatasetError,
+    EncodeError,
+    SchemaError,
+    Unischema,
+    UnischemaField,
+    col,
+    make_reader,
+    verify_dataset,
+    write_dataset,
+)
+from unischema_io.spark_jobs import dict_to_spark_row, materialize_dataset
+from unischema_io.spark_jobs.spark_session import session_settings
+
+
+def writer(spark, rows, schema=SCHEMA):
+    encoded = spark.sparkContext.parallelize(rows, 1).map(lambda row: dict_to_spark_row(schema, row))
+    return spark.createDataFrame(encoded, schema.as_spark_schema()).write
+
+
+def test_every_field_type_in_any_session_zone(spark, tmp_path):
+    rng = np.random.default_rng(7)
+    image = UnischemaField("count", np.uint8, (2, 2), CompressedImageCodec("png"))
+    schema = Unischema("wide", [image, *(random_field(rng, f"f {number}") for number in range(100))])
+    rows, url = random_rows(rng, schema, 5), f"file://{tmp_path}/data"
+    with (
+        session_settings(spark, {"spark.sql.session.timeZone": "Asia/Tokyo"}),
+        materialize_dataset(spark, url, schema),
+    ):
+        writer(spark, rows, schema).parquet(url)
+    with make_reader(url, shuffle=False) as reader:
+        for actual, expected in zip(reader, rows, strict=True):
+            for name in schema.fields:
+                assert_same_cell(actual[name], expected[name])
+
+
+def test_save_modes_and_settings(spark, tmp_path):
+    import pyarrow.parquet as pq
+
+    write_dataset([point(0)], tmp_path, SCHEMA)
+    before = spark.sql("set").collect()
+    for mode, ids, expected in [
+        ("append", [1], [0, 1]),
+        ("ignore", [9], [0, 1]),
+        ("overwrite", range(900), range(900)),
+    ]:
+        with materialize_dataset(spark, tmp_path, SCHEMA, row_group_size_mb=0.25):
+            writer(spark, list(map(point, ids))).mode(mode).parquet(str(tmp_path))
+        assert_all_tools_read(tmp_path, expected, spark)
+    assert spark.sql("set").collect() == before
+    assert pq.read_metadata(next(tmp_path.glob("*.parquet"))).num_row_groups >= 3
+
+
+def test_partition_by(spark, tmp_path):
+    schema = Unischema("keyed", [*SCHEMA.fields.values(), UnischemaField("key", np.str_, nullable=True)])
+    keys = ["007", "x/y=z", None, "größe"]
+    with materialize_dataset(spark, tmp_path / "data", schema):
+        rows = [point(number) | {"key": key} for number, key in enumerate(keys)]
+        writer(spark, rows, schema).partitionBy("key").parquet(str(tmp_path / "data"))
+    with make_reader(tmp_path / "data") as reader:
+        assert sorted((row.id, row.key) for row in reader) == list(enumerate(keys))
+    assert read_ids(tmp_path / "data", predicate=col("key") == "007") == [0]
+
+
+def test_an_exception_publishes_nothing(spark, tmp_path):
+    write_dataset([point(0)], tmp_path / "old", SCHEMA)
+    for name in ("old", "new"):
+        with pytest.raises(KeyError), materialize_dataset(spark, tmp_path / name, SCHEMA):
+            writer(spark, [point(1)]).mode("append").parquet(str(tmp_path / name))
+            raise KeyError
+    assert read_ids(tmp_path / "old") == [0]
+    with pytest.raises(DatasetError):
+        read_ids(tmp_path / "new")
+    assert verify_dataset(tmp_path / "old", repair=True).ok
+    assert_all_tools_read(tmp_path / "old", [0], spark)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ("id, array(1.0F) as x", "'x'"),
+        ("id, X'0000' as x", "'x'"),
+        ("id, binary(repeat('a', 1024)) as x, X'00' as image", r"'image' of .*row 0"),
+    ],
+)
+def test_what_was_not_encoded_is_refused(spark, columns, message, tmp_path):
+    image = UnischemaField("image", np.uint8, (2, 2), CompressedImageCodec("png"), nullable=True)
+    schema, url = Unischema("checked", [*SCHEMA.fields.values(), image]), str(tmp_path / "data")
+    with pytest.raises(SchemaError, match=message), materialize_dataset(spark, url, schema):
+        spark.sql(f"select {columns} from range(0, 1, 1, 1)").write.parquet(url)
+    with pytest.raises(DatasetError):
+        make_reader(url)
+
+
+def test_writing_elsewhere_is_an_error(spark, tmp_path):
+    with (
+        pytest.raises(DatasetError, match="Nothing was written"),
+        materialize_dataset(spark, tmp_path, SCHEMA),
+    ):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [({"id": 1}, "'x': a null"), (point(1) | {"y": 0}, "no field 'y'"), (point(1) | {"id": 0.5}, "'id'")],
+)
+def test_dict_to_spark_row_names_the_bad_field(row, message):
+    with pytest.raises(EncodeError, match=message):
+        dict_to_spark_row(SCHEMA, row)
