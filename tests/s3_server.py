@@ -103,7 +103,6 @@ def running_server(folder):
     )
     command = [find_weed(), *arguments.split(), f"-dir={folder}"]
     environment = os.environ | {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
-    environment["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = "1"  # A new server would wait 15 s before making more.
     log = folder / "server.log"
     with log.open("w") as output:
         process = subprocess.Popen(command, env=environment, cwd=folder, stdout=output, stderr=output)
@@ -132,7 +131,8 @@ def _takes_writes(fs):
     try:
         with suppress(FileExistsError):
             fs.call_s3("create_bucket", Bucket=BUCKET)
-        fs.pipe_file(f"{BUCKET}/ready", b"yes" * 1000)
+        for name in ("first", "second"):  # A new server stalls on its second write.
+            fs.pipe_file(f"{BUCKET}/{name}", b"yes" * 1000)
     except Exception:
         return False
     return True
