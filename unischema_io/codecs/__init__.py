@@ -7,6 +7,7 @@ from unischema_io.codecs.base import Codec
 from unischema_io.codecs.custom import DataframeColumnCodec
 from unischema_io.codecs.image import CompressedImageCodec
 from unischema_io.codecs.lists import ListCodec
+from unischema_io.codecs.mxnet import MxnetArrayCodec
 from unischema_io.codecs.npy import CompressedNdarrayCodec, NdarrayCodec
 from unischema_io.codecs.scalar import ScalarCodec
 from unischema_io.codecs.sparse import SparseCodec
@@ -21,6 +22,7 @@ __all__ = [
     "CompressedNdarrayCodec",
     "DataframeColumnCodec",
     "ListCodec",
+    "MxnetArrayCodec",
     "NdarrayCodec",
     "ScalarCodec",
     "SparseCodec",

@@ -7,14 +7,28 @@ from typing import TypeVar
 from unischema_io.formats.base import FormatReader, FormatWriter
 from unischema_io.formats.parquet.reader import ParquetReader
 from unischema_io.formats.parquet.writer import ParquetWriter
+from unischema_io.formats.records import reader as record_readers
+from unischema_io.formats.records import writer as record_writers
 
 T = TypeVar("T")
 
 # A shard's number, and compression.
 _AFTER_EXTENSION = re.compile(r"(-[0-9]+-of-[0-9]+)?(\.gz|\.zlib|\.zz)?$")
 
-_READERS: dict[str, type[FormatReader]] = {"parquet": ParquetReader}
-_WRITERS: dict[str, type[FormatWriter]] = {"parquet": ParquetWriter}
+_READERS: dict[str, type[FormatReader]] = {
+    "parquet": ParquetReader,
+    "recordio-protobuf": record_readers.SageMakerReader,
+    "mxnet-recordio": record_readers.MxnetImageReader,
+    "mxnet-pb": record_readers.MxnetUnitReader,
+    "tfrecord": record_readers.TFRecordReader,
+}
+_WRITERS: dict[str, type[FormatWriter]] = {
+    "parquet": ParquetWriter,
+    "recordio-protobuf": record_writers.SageMakerWriter,
+    "mxnet-recordio": record_writers.MxnetImageWriter,
+    "mxnet-pb": record_writers.MxnetUnitWriter,
+    "tfrecord": record_writers.TFRecordWriter,
+}
 
 
 def reader_for(name: str) -> type[FormatReader]:

@@ -23,27 +23,31 @@ class ByteStream:
 
     def __init__(self, blocks: Iterable[bytes | pa.Buffer], position: int = 0) -> None:
         self.position = position
+        self.stop: int | None = None  # If it is known.
         self._blocks = iter(blocks)
         self._held = _NOTHING
 
     def peek(self, size: int) -> np.ndarray:
         """The next bytes: at least `size` of them, unless the stream ends first."""
         if len(self._held) < size:
-            self._held = self._extended(size)
+            self._extend(size)
         return self._held
 
     def skip(self, size: int) -> None:
         """Move past bytes that were peeked at."""
-        self._held, self.position = self._held[size:], self.position + size
+        self._held = self._held[size:] if size < len(self._held) else _NOTHING
+        self.position += size
 
-    def _extended(self, size: int) -> np.ndarray:
+    def _extend(self, size: int) -> None:
         parts, count = [self._held] if len(self._held) else [], len(self._held)
-        while count < size and (block := next(self._blocks, None)) is not None:
-            parts.append(np.frombuffer(block, np.uint8))
-            count += len(parts[-1])
-        if len(parts) < 2:
-            return parts[0] if parts else _NOTHING
-        return np.concatenate(parts, out=arrays.allocate([count], np.uint8))
+        try:
+            while count < size and (block := next(self._blocks, None)) is not None:
+                parts.append(np.frombuffer(block, np.uint8))
+                count += len(parts[-1])
+        finally:  # What came before a failure tells where that was.
+            if len(parts) > 1:
+                parts = [np.concatenate(parts, out=arrays.allocate([count], np.uint8))]
+            self._held = parts[0] if parts else _NOTHING
 
 
 class RangeStream(ByteStream):
@@ -51,13 +55,15 @@ class RangeStream(ByteStream):
 
     def __init__(self, store: Store, file: DataFile, start: int = 0, stop: int | None = None) -> None:
         super().__init__((), start)
-        self._store, self._file, self._stop = store, file, file.size if stop is None else stop
+        self._store, self._file = store, file
+        self.stop: int = file.size if stop is None else stop
 
-    def _extended(self, size: int) -> np.ndarray:
-        size = min(size, self._stop - self.position)
-        if size <= len(self._held):
-            return self._held
-        return np.frombuffer(self._store.read_ranges(self._file, [(self.position, size)])[0], np.uint8)
+    def _extend(self, size: int) -> None:
+        size = min(size, self.stop - self.position)
+        if size > len(self._held):
+            self._held = np.frombuffer(
+                self._store.read_ranges(self._file, [(self.position, size)])[0], np.uint8
+            )
 
 
 def blocks_of(store: Store, file: DataFile, start: int = 0, stop: int | None = None) -> Iterator[pa.Buffer]:

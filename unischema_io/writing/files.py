@@ -40,6 +40,7 @@ class Attempt:
         self._id = os.urandom(4).hex()
         self._paths: list[str] = []
         self._series: list[FileSeries] = []
+        self._companions: list[tuple[str, int]] = []
 
     def new_series(self, partition: Partition) -> "FileSeries":
         """The result lists files in the order in which their series were made."""
@@ -47,24 +48,30 @@ class Attempt:
         return self._series[-1]
 
     def new_path(self, partition: Partition) -> str:
-        name = data_file_name(
-            self.task.job, self._id, self._partition_index, len(self._paths), self.writer_type.extension
-        )
+        extension = self.writer_type.extension_for(self.task.compression)
+        name = data_file_name(self.task.job, self._id, self._partition_index, len(self._paths), extension)
         self._paths.append("/".join([*folder_of(partition), name]))
         return self._paths[-1]
+
+    def write_companion(self, beside: str, extension: str, content: bytes) -> None:
+        path = os.path.splitext(beside)[0] + extension
+        self._companions.append((path, len(content)))
+        with self.task.folder.store.open_output(self.task.draft_path(path)) as sink:
+            sink.write(content)
 
     def result(self) -> PartitionResult:
         entries = [entry for series in self._series for entry in series.entries]
         pieces = [piece for series in self._series for piece in series.pieces]
         rows = sum(piece["rows"] for piece in pieces)
-        return PartitionResult(self._partition_index, rows, entries, self.statistician.table(pieces))
+        table = self.statistician.table(pieces)
+        return PartitionResult(self._partition_index, rows, entries, table, self._companions)
 
     def discard(self, error: BaseException) -> None:
         """Remove this attempt's files, as far as the store allows. The job removes the rest."""
         for series in self._series:
             series.abandon(error)
         with suppress(OSError):
-            self.task.folder.store.delete(map(self.task.draft_path, self._paths))
+            self.task.folder.store.delete(map(self.task.draft_path, [*self._paths, *dict(self._companions)]))
 
 
 @dataclass
@@ -157,6 +164,8 @@ class FileSeries:
             raise self._naming(error, file) from None
         size = file.sink.tell()
         self._output.close()
+        for extension, content in file.writer.companions().items():
+            self._attempt.write_companion(file.path, extension, content)
         self.entries.append(Entry(file.path, size, len(file.pieces), self._attempt.columns, self._partition))
         self.pieces += [
             piece | {"locator": locator} for piece, locator in zip(file.pieces, locators, strict=True)

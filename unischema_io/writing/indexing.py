@@ -13,7 +13,7 @@ from unischema_io.codecs.types import is_list
 from unischema_io.errors import DatasetError, NoDataAvailableError, SchemaError
 from unischema_io.formats import format_of, reader_for
 from unischema_io.formats.base import FileListing, FormatReader
-from unischema_io.formats.opening import list_file
+from unischema_io.formats.opening import list_files
 from unischema_io.formats.unify import unify
 from unischema_io.schema import Unischema
 from unischema_io.storage.commits import Description, Entry
@@ -79,7 +79,8 @@ def index_dataset(
 
         name = format or (manifest.format if manifest else format_of(files[0].path) if files else "parquet")
         reader = reader_for(name)(store, {})
-        found = store.map(partial(_inspect, reader), files)
+        listed = zip(files, list_files(reader, files), strict=True)
+        found = store.map(partial(_inspect, reader), listed)
         description = _describe(folder, manifest, bool(kept), found, schema, name)
         stored = Unischema.from_json(description.schema).as_arrow_schema()
         tables = [_piece_table(each, stored, store.url(each.file.path)) for each in found]
@@ -139,8 +140,8 @@ def _compare(folder: DatasetFolder, manifest: Manifest | None) -> tuple[list[Dat
     return kept, with_partitions(changed + others, folder.root)
 
 
-def _inspect(reader: FormatReader, file: DataFile) -> _Inspected:
-    listing = list_file(reader, file)
+def _inspect(reader: FormatReader, listed: tuple[DataFile, FileListing]) -> _Inspected:
+    file, listing = listed
     file = replace(file, columns=tuple(listing.schema.names))
     scalars = [column.name for column in listing.schema if not pa.types.is_nested(column.type)]
     statistics = {name: reader.statistics(file, name) for name in scalars}

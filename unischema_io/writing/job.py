@@ -121,7 +121,8 @@ class WriteJob:
             results = [attempt.result()]
         entries = [entry for result in results for entry in result.entries]
         pieces = concat_pieces([result.pieces for result in results])
-        strays = self._collect(entries, retried)
+        companions = [companion for result in results for companion in result.companions]
+        strays = self._collect(dict([*companions, *((entry.path, entry.size) for entry in entries)]), retried)
         commit, obsolete = self._publish(entries, pieces)
         if commit is None:
             self.abort()
@@ -142,10 +143,10 @@ class WriteJob:
     def _needs_a_file(self) -> bool:
         return self._mode != "append" or not ((head := self._folder.latest()) and head.description)
 
-    def _collect(self, entries: Sequence[Entry], retried: bool) -> list[str]:
+    def _collect(self, written: Mapping[str, int], retried: bool) -> list[str]:
         """Make sure that the files are in place. Returns those that other attempts have left among them."""
         store, folder = self._store, self._folder
-        sizes = {self.task.draft_path(entry.path): entry.size for entry in entries}
+        sizes = {self.task.draft_path(path): size for path, size in written.items()}
         if not (store.is_local or retried):
             return []
         found = {
@@ -159,9 +160,9 @@ class WriteJob:
         if isinstance(store, LocalStore):
             if self._mode == "overwrite" and folder.latest_version():
                 store.flush(sizes)  # A power cut must not take both the old rows and the new.
-            for entry in entries:
-                self._shown.append(join(folder.root, entry.path))
-                store.rename(self.task.draft_path(entry.path), self._shown[-1])
+            for path in written:
+                self._shown.append(join(folder.root, path))
+                store.rename(self.task.draft_path(path), self._shown[-1])
         return [path for path in found if path not in sizes]
 
     def _publish(self, entries: Sequence[Entry], pieces: pa.Table) -> tuple[Commit | None, list[str]]:

@@ -44,6 +44,7 @@ class PartitionResult:
     num_rows: int
     entries: Sequence[Entry]
     pieces: pa.Table
+    companions: Sequence[tuple[str, int]] = ()  # The paths and sizes of files beside those, such as indexes.
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from os.path import splitext
 from typing import Any
 
 from unischema_io.errors import DatasetError
@@ -84,11 +85,11 @@ def _examine(folder: DatasetFolder) -> tuple[Verification, dict[str, str | None]
             except DatasetError:
                 changed.append(path)
 
-    unlisted = [
-        file for file in before.values() if not is_note(file.path, manifest.entries if manifest else ())
-    ]
-    ours, foreign = folder.split_by_owner(unlisted)
-    leftovers = {file.path: job_of(file.path) for file in ours}
+    ours, foreign = folder.split_by_owner(list(before.values()))
+    foreign = [file for file in foreign if not is_note(file.path, manifest.entries if manifest else ())]
+    # A companion, such as an index, is in use as long as its data file is.
+    stems = {splitext(file.path)[0] for file in (manifest.files if manifest and ours else ())}
+    leftovers = {file.path: job_of(file.path) for file in ours if splitext(file.path)[0] not in stems}
     for job in folder.names("drafts"):
         drafts = store.children(folder.metadata("drafts", job))[0]
         leftovers |= {file.path: job for file in drafts}

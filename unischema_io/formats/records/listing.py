@@ -1,0 +1,140 @@
+"""Finds the pieces of a record file that has no manifest, and the forms of its features."""
+
+import zlib
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+import pyarrow as pa
+
+from unischema_io._native import RecordSurvey, guess_first_record, scan_records
+from unischema_io.errors import DatasetError, DecodeError
+from unischema_io.formats.base import FileListing
+from unischema_io.formats.records.dialects import Dialect
+from unischema_io.formats.records.locators import Locator, Origin
+from unischema_io.formats.records.mxnet import MxnetImage
+from unischema_io.formats.records.stream import RecordOptions, RecordStream
+from unischema_io.formats.records.survey import Findings
+from unischema_io.formats.scanning import SPAN_BYTES, Span
+from unischema_io.formats.streams import GZIP_MAGIC, ByteStream, RangeStream, open_stream
+from unischema_io.storage.files import DataFile
+from unischema_io.storage.store import Store
+
+_EDGE_BYTES = 2**16
+_SAMPLE_ROWS, _SAMPLE_BYTES = 256, 2**20
+_CACHED_BLOCK = 2**20  # Stays in the CPU's cache between being read and being walked.
+
+ScanSpans = Callable[[int, int, Callable[[int, int, int | None], Span]], list[Span]]
+
+
+class FileScan:
+    def __init__(self, store: Store, file: DataFile, dialect: Dialect, options: RecordOptions) -> None:
+        self._store, self._file, self._dialect, self._options = store, file, dialect, options
+        self._block = _CACHED_BLOCK if store.is_local else 2 * SPAN_BYTES
+        size = min(file.size, _EDGE_BYTES)
+        head, tail = store.read_ranges(file, [(0, size), (file.size - size, size)])
+        self._digest = zlib.crc32(tail, zlib.crc32(head))
+        self._is_compressed = is_compressed(np.frombuffer(head, np.uint8), dialect)
+
+    def listing(self, scan_spans: ScanSpans) -> FileListing:
+        """The schema is left to `settle`, which finds `Findings` and whether they are of a sample in `notes`."""
+        options, size = self._options, self._file.size
+        indexed = None if self._is_compressed or options.full_scan else self._indexed_spans()
+        is_sample = options.raw or bool(indexed) or (self._dialect.is_regular and not options.full_scan)
+        if self._is_compressed:
+            stream = open_stream(self._store, self._file, True)
+            spans, origin = [self._span(stream, 0, not is_sample)], Origin.COMPRESSED_FILE
+        elif indexed:
+            spans, origin = indexed, Origin.INDEXED
+        else:
+            spans, origin = scan_spans(0, size, partial(self._scan_from, not is_sample)), Origin.SCANNED
+        findings = self._sample() if is_sample else Findings.joined([span.notes for span in spans])
+        spans = [span for span in spans if span.rows]
+        if spans and not findings.records and not options.raw:
+            self._raise_first_fault()
+        firsts = accumulate((span.rows for span in spans), initial=0)
+        return FileListing(
+            schema=pa.schema([]),
+            rows=[span.rows for span in spans],
+            bytes=[span.end - span.start for span in spans],
+            locators=[
+                Locator(s.start, s.end, first, origin=origin).to_bytes()
+                for s, first in zip(spans, firsts, strict=False)
+            ],
+            digest=self._digest,
+            notes=[findings, is_sample],
+        )
+
+    def _records(self, source: ByteStream, record: int) -> RecordStream:
+        return RecordStream(source, self._dialect, self._options, self._store.url(self._file.path), record)
+
+    def _span(self, source: ByteStream, record: int, surveys: bool, stop: int = 2**62) -> Span:
+        start, records, survey = source.position, self._records(source, record), RecordSurvey(False)
+        records.scan(self._block, survey if surveys else None, stop)
+        return Span(start, source.position, records.record - record, Findings.of(survey))
+
+    def _scan_from(self, surveys: bool, start: int, stop: int, rows_before: int | None) -> Span:
+        source = RangeStream(self._store, self._file, start)
+        if rows_before is None:
+            first = guess_first_record(source.peek(_EDGE_BYTES), self._dialect.number)
+            if first < 0:
+                first = guess_first_record(source.peek(stop - start + _EDGE_BYTES), self._dialect.number)
+            if first < 0:
+                raise DatasetError("No record seems to begin here.")
+            source.skip(first)
+        return self._span(source, rows_before or 0, surveys, stop)
+
+    def _sample(self) -> Findings:
+        survey = RecordSurvey(True)
+        records = self._records(open_stream(self._store, self._file, self._is_compressed), 0)
+        records.scan(_SAMPLE_BYTES // 4, survey, _SAMPLE_BYTES, 0 if self._options.raw else _SAMPLE_ROWS)
+        return Findings.of(survey)
+
+    def _raise_first_fault(self) -> None:
+        """No record could be parsed, so the file is of another kind, and there is no schema to read it by."""
+        records = self._records(open_stream(self._store, self._file, self._is_compressed), 0)
+        raise DecodeError(
+            f"Cannot read {self._store.url(self._file.path)} as {self._dialect.name}. See {records.first_fault()}. "
+            'Name another format, or get the records unparsed with format_options={"raw": True}.'
+        )
+
+    def _indexed_spans(self) -> list[Span] | None:
+        """The same spans as a scan would find, from the `.idx` of a large file of images, if both ends agree."""
+        file = self._file
+        if (
+            type(self._dialect) is not MxnetImage
+            or file.size <= 2 * SPAN_BYTES
+            or not file.path.endswith(".rec")
+        ):
+            return None
+        index = self._store.stat(f"{file.path.removesuffix('.rec')}.idx")
+        if index is None:
+            return None
+        lines = self._store.read_ranges(index, [(0, index.size)])[0].to_pybytes().splitlines()
+        try:
+            offsets = np.unique(
+                np.array([int(line.rpartition(b"\t")[2]) for line in lines if line], np.int64)
+            )
+            if not len(offsets) or offsets[0] or offsets[-1] >= file.size:
+                return None
+            _, firsts, counts = np.unique(offsets // SPAN_BYTES, return_index=True, return_counts=True)
+            starts = offsets[firsts].tolist()
+            spans = list(map(Span, starts, [*starts[1:], file.size], counts.tolist()))
+            ends = [spans[0], spans[-1]]
+            found = [
+                self._scan_from(False, span.start, (span.start // SPAN_BYTES + 1) * SPAN_BYTES, 0)
+                for span in ends
+            ]
+        except (ValueError, OverflowError, DecodeError):  # A scan will find the truth, or the damage.
+            return None
+        return spans if [span[:3] for span in found] == [span[:3] for span in ends] else None
+
+
+def is_compressed(head: np.ndarray, dialect: Dialect) -> bool:
+    """Whether content that starts so is gzip or zlib. TensorFlow's compressed files have no name of their own."""
+    start = head[:3].tobytes()
+    is_zlib = len(start) == 3 and start[0] & 0x8F == 8 and int.from_bytes(start[:2], "big") % 31 == 0
+    if start != GZIP_MAGIC and not is_zlib:
+        return False
+    return len(head) < 12 or bool(scan_records(head[:12], (dialect.number, True, 2**40), 1, 1, None)[3])
