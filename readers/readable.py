@@ -28,6 +28,9 @@ class Readable(Protocol):
     def steps_consumed(self) -> int: ...
 
     @property
+    def epoch(self) -> int: ...
+
+    @property
     def first_epoch(self) -> int: ...
 
     @property

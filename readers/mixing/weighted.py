@@ -38,7 +38,14 @@ class WeightedSamplingReader(Iterator[Any]):
         self._seed = whole_number("seed", seed, None)
         self._draws = Draws(self.probabilities, self._seed)
         self._lock = threading.RLock()
+        self._rows: list[Any] = []  # Of a batch that is not yet whole.
+        self._limits: list[float] | None = None  # The items that each reader may give.
         self._begin_here(0)
+
+    @property
+    def epoch(self) -> int:
+        """The latest epoch that any reader is in."""
+        return max(reader.epoch for reader in self.readers)
 
     @property
     def first_epoch(self) -> int:
@@ -114,11 +121,14 @@ class WeightedSamplingReader(Iterator[Any]):
         with self._lock:
             drawn = sum(self._taken)
             counts: Sequence[int | None] = [None] * len(self.readers)
-            if steps_consumed is not None or self._rows:
-                steps = self.steps_consumed if steps_consumed is None else steps_consumed
-                drawn = min(
-                    drawn, whole_number("steps_consumed", steps, 0) * self._draws_per_step(self._form)
-                )
+            steps = self.steps_consumed if steps_consumed is None else steps_consumed
+            if whole_number("steps_consumed", steps, 0) > self.steps_consumed:
+                raise ValueError(f"steps_consumed is {steps}, but only {self.steps_consumed} were taken.")
+            skips = not self.batched_output and any(r.options.on_bad_rows == "skip" for r in self.readers)
+            if skips and steps < self.steps_consumed:
+                raise ValueError("steps_consumed cannot place a mix of row readers that skip bad rows.")
+            if steps < self.steps_consumed or (self._rows and not skips):
+                drawn = min(drawn, steps * self._draws_per_step(self._form))
                 counts = self._draws.tally(self._start, self._start + drawn)
             return {
                 "seed": self._seed,
@@ -204,8 +214,7 @@ class WeightedSamplingReader(Iterator[Any]):
                 reader.load_state_dict(reader.state_dict())
         self._start, self.steps_consumed = drawn, 0
         self._taken = [0] * len(self.readers)
-        self._rows: list[Any] = []  # Of a batch that is not yet whole.
-        self._limits: list[float] | None = None
+        self._rows, self._limits = [], None
 
 
 def _limit(reader: Readable, form: Form) -> float:

@@ -73,7 +73,7 @@ class NGram:
 
     def get_field_names_at_timestep(self, timestep: int) -> list[str]:
         """The names at an offset. A regular expression stands for itself until it is resolved."""
-        return [getattr(field, "name", field) for field in self.fields.get(timestep, ())]  # type: ignore[misc]
+        return [field if isinstance(field, str) else field.name for field in self.fields.get(timestep, ())]
 
     def get_field_names_at_all_timesteps(self) -> list[UnischemaField | str]:
         """The fields of all offsets, each once. As in Petastorm these are fields, once resolved."""

@@ -75,8 +75,8 @@ class Processes:
             return mailbox.dumps(self._functions)
         except Exception as error:
             raise TypeError(
-                f"The transform or a codec cannot be sent to a worker process: {error}. Open files, locks and "
-                'connections inside the function, or use reader_pool_type="thread".'
+                f"The transform or a codec cannot be sent to a worker process: {error}. Open files and "
+                'locks inside the function, or use reader_pool_type="thread".'
             ) from error
 
     def _call(self, number: int, *arguments: Any) -> Any:
@@ -147,9 +147,8 @@ class _Worker:
         status = self.process.wait()
         names = {-member.value: f" ({member.name})" for member in signal.Signals}
         advice = " If memory ran out, lower workers_count or batch_size." if status == -signal.SIGKILL else ""
-        return WorkerError(
-            f"Worker process {self.process.pid} died with exit status {status}{names.get(status, '')}.{advice}"
-        )
+        described = f"exit status {status}{names.get(status, '')}"
+        return WorkerError(f"Worker process {self.process.pid} died with {described}.{advice}")
 
     def end(self) -> None:
         if self.process.returncode is None:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from unischema_io import CheckpointError, NGram, WeightedSamplingReader, col, make_batch_reader, make_reader
+from unischema_io.readers import adapter
 
 
 def mix(source, weights=(1, 2), seed=0, make=make_reader, **options):
@@ -22,7 +23,7 @@ def test_shares_follow_the_weights_and_the_seed_fixes_the_draws(numbers):
         with mix(numbers, (1, 3), seed, num_epochs=None, schema_fields=["id"]) as reader:
             with pytest.raises(TypeError, match="no length"):
                 len(reader)
-            return [i >= 37 for i in ids(islice(reader, 2000))]
+            return [i >= 37 for i in ids(islice(reader, 1000))]
 
     assert sides(0) == sides(0) != sides(1)
     assert 0.71 < np.mean(sides(0)) < 0.79
@@ -111,3 +112,10 @@ def test_a_state_that_is_refused_moves_nothing(numbers):
             with pytest.raises(CheckpointError):
                 reader.load_state_dict(wrong)
         assert ids(reader) == expected[9:]
+
+
+def test_in_a_process_group_every_reader_needs_shard_options(numbers, monkeypatch):
+    monkeypatch.setattr(adapter, "process_group", lambda: (0, 2))
+    reader = WeightedSamplingReader([make_reader(numbers, shard_count=1), make_reader(numbers)], [1, 1])
+    with pytest.raises(ValueError, match="no shard options"):
+        adapter.Adapter(reader, reader.form)

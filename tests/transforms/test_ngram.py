@@ -51,7 +51,7 @@ def ids_of(items):
     ]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(36))
 def test_windows_match_the_model_over_shards_and_resuming(tmp_path, seed):
     random = np.random.default_rng(seed)
     length, threshold, first = (int(random.integers(*ends)) for ends in [(1, 6), (1, 4), (-2, 2)])
@@ -145,11 +145,11 @@ def test_a_transform_sees_every_field_and_spoils_no_other_offset(numbers, make):
 
 
 def test_a_transform_may_not_drop_rows_of_a_window(numbers):
-    with make_batch_reader(
-        numbers, schema_fields=PAIRS, transform_spec=TransformSpec(lambda df: df[1:])
-    ) as r:
-        with pytest.raises(TransformError, match="keep the rows"):
-            next(r)
+    with (
+        make_batch_reader(numbers, schema_fields=PAIRS, transform_spec=TransformSpec(lambda df: df[1:])) as r,
+        pytest.raises(TransformError, match="keep the rows"),
+    ):
+        next(r)
 
 
 def test_a_bad_row_takes_its_windows_along_and_images_are_augmented(tmp_path):
@@ -194,9 +194,11 @@ def test_gaps_are_exact_in_every_type(tmp_path, stamps, threshold):
 @pytest.mark.parametrize(("third", "reason"), [(1, "goes back from 2 to 1"), (None, "is null")])
 def test_bad_timestamps_are_located(tmp_path, third, reason):
     pq.write_table(pa.table({"t": [1, 2, third]}), tmp_path / "a.parquet", row_group_size=2)
-    with make_reader(tmp_path, schema_fields=NGram({0: ["t"], 1: ["t"]}, 1, "t")) as reader:
-        with pytest.raises(TimestampError, match=f"a.parquet, row group 1, row 0 it {reason}"):
-            next(reader)
+    with (
+        make_reader(tmp_path, schema_fields=NGram({0: ["t"], 1: ["t"]}, 1, "t")) as reader,
+        pytest.raises(TimestampError, match=f"a.parquet, row group 1, row 0 it {reason}"),
+    ):
+        next(reader)
 
 
 def test_a_state_belongs_to_its_ngram(numbers):

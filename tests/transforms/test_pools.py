@@ -104,17 +104,21 @@ def test_workers_live_across_passes_and_a_dead_one_is_reported_and_replaced(numb
 
 def test_a_worker_that_exits_in_a_call_gives_its_status(numbers):
     spec = TransformSpec(lambda row: os._exit(3))
-    with make_reader(numbers, transform_spec=spec, reader_pool_type="process", workers_count=1) as reader:
-        with pytest.raises(WorkerError, match="exit status 3"):
-            next(reader)
+    with (
+        make_reader(numbers, transform_spec=spec, reader_pool_type="process", workers_count=1) as reader,
+        pytest.raises(WorkerError, match="exit status 3"),
+    ):
+        next(reader)
 
 
 def test_a_function_that_cannot_be_sent_says_so(numbers):
     lock = threading.Lock()
     spec = TransformSpec(lambda row: lock and row)
-    with make_reader(numbers, transform_spec=spec, reader_pool_type="process") as reader:
-        with pytest.raises(TypeError, match="cannot be sent to a worker"):
-            next(reader)
+    with (
+        make_reader(numbers, transform_spec=spec, reader_pool_type="process") as reader,
+        pytest.raises(TypeError, match="cannot be sent to a worker"),
+    ):
+        next(reader)
 
 
 def test_a_users_codec_runs_in_the_workers(tmp_path):

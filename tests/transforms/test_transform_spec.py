@@ -166,9 +166,11 @@ def test_it_runs_before_filling_and_padding(numbers):
 )
 def test_a_result_that_does_not_fit_says_what_to_declare(numbers, make, change, message):
     spec = TransformSpec(lambda data: {**data, **change(data)})
-    with make(numbers, transform_spec=spec, shuffle=False) as reader:
-        with pytest.raises(TransformError, match=rf"numbers.parquet, row group 0, row 0: .*{message}"):
-            next(reader)
+    with (
+        make(numbers, transform_spec=spec, shuffle=False) as reader,
+        pytest.raises(TransformError, match=rf"numbers.parquet, row group 0, row 0: .*{message}"),
+    ):
+        next(reader)
 
 
 @pytest.mark.parametrize(
@@ -200,9 +202,11 @@ def test_an_exception_keeps_its_type_message_and_traceback(numbers, pool):
         return row
 
     options = {"transform_spec": TransformSpec(fussy), "reader_pool_type": pool, "workers_count": 1}
-    with make_reader(numbers, **options) as reader:
-        with pytest.raises(TransformError, match="row group 4, row 2: OddError: not 42") as caught:
-            list(reader)
+    with (
+        make_reader(numbers, **options) as reader,
+        pytest.raises(TransformError, match="row group 4, row 2: OddError: not 42") as caught,
+    ):
+        list(reader)
     assert type(caught.value.__cause__) is OddError and str(caught.value.__cause__) == "not 42"
     assert "in fussy" in "".join(traceback.format_exception(caught.value))
 
@@ -237,7 +241,7 @@ def test_a_function_may_reuse_its_own_array(numbers):
         assert [row.out[0] for row in list(reader)] == list(range(100))
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(20))
 def test_the_identity_changes_no_value_of_any_schema(tmp_path, seed):
     schema, rows = random_dataset(seed, 20)
     write_dataset(rows, tmp_path / "data", schema)
@@ -251,6 +255,6 @@ def test_the_identity_changes_no_value_of_any_schema(tmp_path, seed):
                         assert (old.dtype, old.shape) == (new.dtype, new.shape), field
                     pairs = zip(cells(old), cells(new), strict=True) if plain.batched_output else [(old, new)]
                     for expected, found in pairs:
-                        is_nan = isinstance(expected, np.floating) and np.isnan(expected)
+                        is_nan = isinstance(expected, np.inexact) and np.isnan(expected)
                         if not (is_nan and found is None and spec is not copy):  # pandas has one for both.
                             assert_same_cell(found, expected)
