@@ -18,6 +18,7 @@ class Recipe:
     catalog: Catalog
     options: ReaderOptions
     matches: tuple[np.ndarray, np.ndarray]
+    fingerprint: list[object]  # A function's own may change as it is called, or on its way to a process.
     shard: tuple[int, int]
     batch_size: int | None
     rows: bool
@@ -25,9 +26,14 @@ class Recipe:
     @classmethod
     def of(cls, reader: Reader) -> "Recipe":
         engine, shard = reader.engine, (reader.cur_shard, reader.shard_count)
-        matches = engine.selection.matches
+        selected = engine.selection.matches, engine.selection.fingerprint
         return cls(
-            engine.catalog, engine.options, matches, shard, reader.form.batch_size, not reader.batched_output
+            engine.catalog,
+            engine.options,
+            *selected,
+            shard,
+            reader.form.batch_size,
+            not reader.batched_output,
         )
 
     def open(self, **changes: Any) -> Reader:
@@ -35,7 +41,7 @@ class Recipe:
         # A store's connections do not survive a fork, and a pickled store makes its own.
         catalog = replace(self.catalog, store=pickle.loads(pickle.dumps(self.catalog.store)))
         engine = Engine(catalog, replace(self.options, **changes), Diagnostics())
-        engine.selection.matches = self.matches
+        engine.selection.matches, engine.selection.fingerprint = self.matches, self.fingerprint
         return Reader(engine, self.shard, self.batch_size, self.rows)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -96,7 +96,7 @@ class Selection:
         self.columns = self._scan.columns.append(ROW_ID)
         self.row_bytes = float(self._scan.bytes.sum() / max(catalog.rows.sum(), 1))
 
-    @property
+    @cached_property
     def fingerprint(self) -> list[object]:
         options = self._options
         sample = options.sample_ratio and [float(options.sample_ratio), self._sample_key]

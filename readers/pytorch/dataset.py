@@ -30,7 +30,11 @@ class IterableDataset(torch.utils.data.IterableDataset):
     """
 
     def __init__(self, reader: Reader, batch_size: int | None = None) -> None:
-        check_shards(as_reader(reader))
+        if not isinstance(as_reader(reader), Reader):
+            raise TypeError(
+                "torch's workers cannot divide a mix of readers. Use unischema_io's own DataLoader."
+            )
+        check_shards(reader)
         if reader.batched_output or batch_size is not None:
             self._form = batch_form(reader, partial(_make_batches, pads(reader)), batch_size)
         else:

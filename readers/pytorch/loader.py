@@ -11,7 +11,7 @@ from unischema_io.readers.adapter import Adapter, as_reader, batch_form
 from unischema_io.readers.blocks import Block
 from unischema_io.readers.pytorch.device import Shipment, finish_images, map_tensors
 from unischema_io.readers.pytorch.tensors import as_dicts, as_row_dicts, with_padding
-from unischema_io.readers.reader import Reader
+from unischema_io.readers.readable import Readable
 
 Collate = Callable[[list[dict[str, Any]]], Any]
 
@@ -30,7 +30,7 @@ class DataLoader(Adapter):
 
     def __init__(
         self,
-        reader: Reader,
+        reader: Readable,
         batch_size: int | None = None,
         collate_fn: Collate | None = None,
         device: torch.device | str | int | None = None,
@@ -68,7 +68,7 @@ class EpochSetter:
     def set_epoch(self, number: int) -> None:
         """A trainer's epoch is a pass, with `num_epochs` of the reader's. An endless one only goes on."""
         reader = self.loader.reader
-        if reader.options.num_epochs is not None or number > reader.epoch:
+        if reader.options.num_epochs is not None or number > getattr(reader, "epoch", reader.first_epoch):
             self.loader.set_epoch(number * (reader.options.num_epochs or 1))
 
 
@@ -103,7 +103,7 @@ class MakeBatches:
         return list(map(with_padding, batches, [*repeat(0, len(batches) - 1), block.padding]))
 
 
-def pads(reader: Reader) -> bool:
+def pads(reader: Readable) -> bool:
     return as_reader(reader).options.last_batch == "pad"
 
 
