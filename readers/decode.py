@@ -106,7 +106,7 @@ class Decoder:
                 columns[deferred] = (
                     np.empty((len(column), 0, 0), np.float32) if matrices is None else matrices
                 )
-            if for_rows and column.null_count:
+            if for_rows and (column.null_count or isinstance(columns[name], np.ma.MaskedArray)):
                 # A mask cannot tell a null cell from one with no items, or with only null ones.
                 columns[name] = _with_none(columns[name], arrays.is_true(column.is_null()))
         if self._row_id:
@@ -188,6 +188,8 @@ def _from_cache(
 
 
 def _with_none(decoded: Any, nulls: np.ndarray) -> np.ndarray:
-    return objects(
-        (None if null else c for c, null in zip(cells(decoded), nulls.tolist(), strict=True)), len(nulls)
+    pairs = zip(cells(decoded), nulls.tolist(), strict=True)
+    found = (
+        None if null else decoded[row] if cell is None else cell for row, (cell, null) in enumerate(pairs)
     )
+    return objects(found, len(nulls))

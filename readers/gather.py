@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from unischema_io import _native, arrays
+import unischema_io._native as _native
+from unischema_io import arrays
 
 _VARIABLE = 0  # The native layout of binary and text with 64-bit offsets. Any other is a width in bytes.
 

@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from unischema_io import _native
+import unischema_io._native as _native
 
 
 def derive_key(*parts: int | str) -> int:

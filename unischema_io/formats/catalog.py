@@ -57,9 +57,11 @@ class Catalog:
 
     @cached_property
     def fingerprint(self) -> str:
-        """The same wherever the dataset is copied, and different for other data."""
+        """The same wherever the dataset is copied, and different for anything that plans differently."""
         names = [(posixpath.basename(f.path), f.size, sorted(f.partition.items())) for f in self.files]
-        described = ascii((names, list(self.digests))).encode() + self.rows.astype("<i8").tobytes()
+        described = (
+            ascii((names, list(self.digests))).encode() + np.array([self.rows, self.bytes], "<i8").tobytes()
+        )
         return hashlib.sha256(described).hexdigest()[:16]
 
     def piece(self, number: int) -> Piece:

@@ -43,8 +43,9 @@ def build_catalog(
     format: str | None,
     format_options: Mapping[str, Any],
     wrap: Callable[[FormatReader], Any] = lambda reader: reader,
+    folders: Unischema | None = None,
 ) -> Catalog:
-    """`wrap` may put a cache in front of the format's reader."""
+    """`wrap` may put a cache in front of the format's reader. Give `folders` where files were left out."""
     listings = [_without_companions(listing, format) for listing in listings]
     format = format or _format_of(store, listings)
     reader = wrap(reader_for(format)(store, format_options))
@@ -78,7 +79,7 @@ def build_catalog(
         store=store,
         format=format,
         format_options=format_options,
-        schema=_with_folder_fields(schema, described),
+        schema=_with_fields(schema, folders or folder_schema(described)),
         listings=described,
         digests=digests,
         file_of=file_of,
@@ -154,8 +155,15 @@ def _locators(table: pa.Table) -> pa.Array:
     return arrays.single_array(table["locator"])
 
 
-def _with_folder_fields(schema: Unischema, listings: Sequence[Listing]) -> Unischema:
+def folder_schema(listings: Sequence[Listing]) -> Unischema:
+    """The fields that `name=value` folders give to files without a manifest."""
     files = [file for listing in listings if listing.manifest is None for file in listing.files]
-    names = dict.fromkeys(name for file in files for name in file.partition if name not in schema.fields)
-    added = [infer_partition_field(name, [file.partition.get(name) for file in files]) for name in names]
+    names = dict.fromkeys(name for file in files for name in file.partition)
+    return Unischema(
+        "folders", [infer_partition_field(n, [f.partition.get(n) for f in files]) for n in names]
+    )
+
+
+def _with_fields(schema: Unischema, more: Unischema) -> Unischema:
+    added = [field for name, field in more.fields.items() if name not in schema.fields]
     return Unischema(schema.name, [*schema.fields.values(), *added]) if added else schema

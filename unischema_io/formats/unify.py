@@ -89,8 +89,7 @@ def _join(first: pa.Field, second: pa.Field) -> pa.Field | None:
         return first.with_nullable(first.nullable or second.nullable)
     # pyarrow would turn decimals into floats and text into bytes. An integer that a float cannot hold
     # is caught when it is cast.
-    families = {_family(first.type), _family(second.type)} - {"null"}
-    if len(families) > 1:
+    if not _are_alike(first.type, second.type):
         return None
     try:
         return pa.unify_schemas([pa.schema([first]), pa.schema([second])], promote_options="permissive")[0]
@@ -98,11 +97,14 @@ def _join(first: pa.Field, second: pa.Field) -> pa.Field | None:
         return None
 
 
-def _family(kind: pa.DataType) -> str:
-    while pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
-        kind = kind.value_type
-    if pa.types.is_decimal(kind):
-        return "decimal"
-    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
-        return "text"
-    return "null" if pa.types.is_null(kind) else "other"
+def _are_alike(first: pa.DataType, second: pa.DataType) -> bool:
+    if pa.types.is_struct(first) and pa.types.is_struct(second):
+        shared = [field for field in first if second.get_field_index(field.name) >= 0]
+        return all(_are_alike(field.type, second.field(field.name).type) for field in shared)
+    if first.num_fields == second.num_fields == 1:
+        return _are_alike(first.field(0).type, second.field(0).type)
+    return pa.null() in (first, second) or _family(first) == _family(second)
+
+
+def _family(kind: pa.DataType) -> tuple[bool, bool]:
+    return pa.types.is_decimal(kind), kind in (pa.string(), pa.large_string())

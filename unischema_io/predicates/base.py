@@ -58,6 +58,10 @@ class Predicate(ABC):
         """Check names and literals against a schema. Raises `SchemaError`."""
         return BoundPredicate(self._compile(schema))
 
+    def conditions(self) -> list[Predicate]:
+        """Predicates that a kept row meets, one and all."""
+        return [self]
+
     def __and__(self, other: Any) -> Predicate:
         return Joined(True, [self, other])
 
@@ -101,6 +105,11 @@ class Joined(Predicate):
         self._parts: list[Predicate] = []
         for part in map(coerce, parts):
             self._parts += part._parts if isinstance(part, Joined) and part._every == every else [part]
+
+    def conditions(self) -> list[Predicate]:
+        if not self._every and len(self._parts) != 1:
+            return [self]
+        return [condition for part in self._parts for condition in part.conditions()]
 
     def _compile(self, schema: Unischema) -> Node:
         return Junction(self._every, (part._compile(schema) for part in self._parts))

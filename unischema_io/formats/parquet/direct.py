@@ -11,7 +11,8 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from unischema_io import _native, arrays
+import unischema_io._native as _native
+from unischema_io import arrays
 from unischema_io.formats.base import Piece
 from unischema_io.storage.store import Store
 

@@ -17,7 +17,6 @@ from unischema_io.storage.store import Store
 READ_OPTIONS = {"coerce_int96_timestamp_unit": "us", "page_checksum_verification": True, "pre_buffer": False}
 
 _TAIL_BYTES = 2**16
-_LONGEST_BOUND = 4096  # pyarrow keeps no bounds for longer strings.
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "INT96": 8, "DOUBLE": 8}
 
 
@@ -44,6 +43,7 @@ class Footer:
         self.metadata = parsed.metadata
         self.schema = parsed.schema_arrow
         self._digest = zlib.crc32(tail)
+        self._store, self._file = store, file
 
     def listing(self) -> FileListing:
         # The file's own row count is not used: some writers leave it at 0.
@@ -57,14 +57,16 @@ class Footer:
                 varying.append((index, width))
             else:
                 row_bytes += width
-        sizes = [
-            max(
-                group.total_byte_size,
-                group.num_rows * row_bytes
-                + sum(_decoded_bytes(group.column(i), width) for i, width in varying),
-            )
-            for group in self._groups()
-        ]
+        longest: dict[int, int] = {}
+        sizes = []
+        for number, group in enumerate(self._groups()):
+            size = group.num_rows * row_bytes
+            for index, width in varying:
+                chunk = group.column(index)
+                if width is None and _may_hide_long_cells(chunk):
+                    width = longest[index] = longest.get(index) or 8 + self._longest_entry(number, index)
+                size += max(chunk.total_uncompressed_size, chunk.num_values * (width or 8))
+            sizes.append(max(size, group.total_byte_size))
         return FileListing(self.schema, rows, sizes, [None] * len(rows), self._digest)
 
     def ranges(self, row_group: int, columns: Sequence[str]) -> list[tuple[int, int]]:
@@ -106,6 +108,19 @@ class Footer:
         is_time = pa.types.is_timestamp(kind) or pa.types.is_date32(kind)
         return raw if is_plain or (is_time and found.physical_type != "INT96") else (None, None)
 
+    def _longest_entry(self, row_group: int, leaf: int) -> int:
+        """The footer does not say how long a dictionary's entries are, and the memory limit depends on it."""
+        path = self.metadata.schema.column(leaf).path
+        with self._store.open_input(self._file) as source:
+            file = pq.ParquetFile(
+                source, metadata=self.metadata, read_dictionary=[leaf], buffer_size=2**20, **READ_OPTIONS
+            )
+            values = next(file.iter_batches(1024, [row_group], [path], use_threads=False)).column(0)
+        while values.type.num_fields:
+            values = values.field(0) if pa.types.is_struct(values.type) else values.values
+        entries = values.dictionary if pa.types.is_dictionary(values.type) else values
+        return max((len(entry) for entry in entries.to_pylist() if isinstance(entry, str | bytes)), default=0)
+
     def _groups(self) -> Iterator[pq.RowGroupMetaData]:
         return map(self.metadata.row_group, range(self.metadata.num_row_groups))
 
@@ -127,12 +142,11 @@ def _first_byte(chunk: pq.ColumnChunkMetaData) -> int:
     return int(min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset))
 
 
-def _decoded_bytes(chunk: pq.ColumnChunkMetaData, width: int | None) -> int:
-    """A dictionary hides how long its strings are, so their bounds stand in for them."""
-    if width is None:
-        width, found = 8, chunk.statistics if chunk.has_dictionary_page else None
-        if found is not None and found.has_min_max:
-            width += (len(found.min_raw) + len(found.max_raw)) // 2
-        elif found is not None and found.num_values:
-            width += _LONGEST_BOUND
-    return int(max(chunk.total_uncompressed_size, chunk.num_values * width))
+def _may_hide_long_cells(chunk: pq.ColumnChunkMetaData) -> bool:
+    """Whether a dictionary has so few entries, going by its indexes, that they may be long."""
+    if not chunk.dictionary_page_offset or not chunk.num_values:
+        return False
+    indexes = chunk.total_compressed_size - (chunk.data_page_offset - chunk.dictionary_page_offset)
+    entries = 2 ** min(32, 8 * indexes / chunk.num_values)
+    length = (chunk.total_uncompressed_size - indexes) / entries
+    return bool(length > 64 and length * chunk.num_values > 2**24)

@@ -69,11 +69,13 @@ class ParquetReader(FormatReader):
     def _decode(self, piece: Piece, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         footer = self._footer(piece.file)
         is_whole = batch_rows >= piece.rows
+        ranges = footer.ranges(piece.index, names)
         if self.store.is_local:
+            self.store.count(sum(length for _, length in ranges))
             source = self.store.open_input(piece.file)
         else:
             remote = _Fetched if is_whole else ReadAhead
-            source = pa.PythonFile(remote(self.store, piece.file, footer.ranges(piece.index, names)), "r")
+            source = pa.PythonFile(remote(self.store, piece.file, ranges), "r")
         with source:
             file = pq.ParquetFile(
                 source, metadata=footer.metadata, buffer_size=0 if is_whole else 2**16, **READ_OPTIONS

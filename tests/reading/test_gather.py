@@ -1,0 +1,65 @@
+"""The native gather and the direct read, against pyarrow."""
+
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from unischema_io import make_batch_reader, write_dataset
+from unischema_io.readers.gather import Gatherer, Packer
+
+MAKERS = [
+    *[
+        lambda ids, dtype=dtype: pa.array(ids.astype(dtype))
+        for dtype in ("i1", "u2", "f4", "i4", "i4", "i8", "f8", "?")
+    ],
+    lambda ids: pa.array([str(i) * (i % 3) for i in ids], pa.large_string()),
+    lambda ids: pa.array([bytes([i % 256] * 3) for i in ids], pa.binary(3)),
+    lambda ids: pa.array([Decimal(int(i)) for i in ids], pa.decimal128(20)),
+    lambda ids: pa.array([[i] * (i % 3) for i in ids], pa.large_list(pa.int64())),
+    lambda ids: pa.nulls(len(ids)),
+]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_gather_is_a_take_over_chunks(seed):
+    rng = np.random.default_rng(seed)
+    total, columns = 700, []
+    for maker in rng.choice(MAKERS[3:4] if seed == 0 else MAKERS, 128 if seed == 0 else rng.integers(1, 40)):
+        nulls = rng.random(total) < rng.choice([0, 0, 0.002, 0.5])
+        columns.append(maker(rng.integers(0, 10**6, total)).take(pa.array(np.arange(total), mask=nulls)))
+    whole = pa.record_batch(columns, [str(number) for number in range(len(columns))])
+    starts = np.sort(np.append(rng.integers(0, total, rng.integers(0, 5)), 0))
+    batches = [whole[start:stop] for start, stop in zip(starts, [*starts[1:], total], strict=True)]
+    picks = rng.integers(0, total, rng.choice([1, 15, 17, 1000]))
+    chunks = (np.searchsorted(starts, picks, "right") - 1).astype(np.int32)
+    for held in (batches, list(map(Packer(whole.schema).pack, batches))):
+        gathered = Gatherer(held).take(chunks, picks - starts[chunks])
+        gathered.validate(full=True)
+        assert gathered.equals(whole.take(picks))
+
+
+@pytest.mark.parametrize(("chunk", "row"), [(0, 3), (0, -1), (1, 0), (-1, 0)])
+def test_a_pick_outside_the_batches_is_refused(chunk, row):
+    batch = pa.record_batch({"x": [1, 2, 3]})
+    for held in (batch, Packer(batch.schema).pack(batch)):
+        with pytest.raises(IndexError):
+            Gatherer([held]).take(np.array([chunk], np.int32), np.array([row]))
+
+
+@pytest.mark.parametrize("rows", [1, 30_000, 400_000])
+def test_our_plain_columns_are_read_without_decoding(tmp_path, monkeypatch, rows):
+    ids = np.arange(rows)
+    columns = {
+        dtype: (ids * 37 - 100).astype(dtype)
+        for dtype in ("i1", "u1", "i2", "u2", "u4", "u8", "f4", "M8[us]")
+    }
+    columns["vector"] = np.outer(ids, [1, 2, 3]).astype(np.float32)
+    write_dataset(columns, tmp_path)
+    monkeypatch.delattr(pq.ParquetFile, "iter_batches")
+    for names in (list(columns), ["vector", "u1"]):
+        batch = next(make_batch_reader(tmp_path, rows, shuffle=False, schema_fields=names))
+        for name in names:
+            np.testing.assert_array_equal(batch[name], columns[name], strict=True)
