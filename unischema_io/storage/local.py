@@ -78,11 +78,11 @@ class LocalStore(WritableStore):
 
     def open_input(self, file: DataFile) -> pa.NativeFile:
         stream = pa.OSFile(file.path)
-        self._check_unchanged(file, stream.fileno())
+        self._check_unchanged(file, file.path)  # `fileno` fails in pyarrow 23.
         return stream
 
-    def _check_unchanged(self, file: DataFile, descriptor: int) -> None:
-        status = os.fstat(descriptor)
+    def _check_unchanged(self, file: DataFile, opened: int | str) -> None:
+        status = os.stat(opened)
         if status.st_size != file.size or file.version not in ("", str(status.st_mtime_ns)):
             raise self._changed(file)
 
