@@ -1,5 +1,6 @@
 """Which rank this process is. It is never guessed: only `cur_shard="auto"` asks."""
 
+import json
 import os
 import sys
 
@@ -16,7 +17,7 @@ _LAUNCHER_VARIABLES = (
 
 
 def process_group() -> tuple[int, int] | None:
-    """The rank and size of a torch.distributed or Horovod group that this process has joined."""
+    """The rank and size of a torch.distributed, Horovod or TensorFlow group that this process has joined."""
     distributed = sys.modules.get("torch.distributed")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
@@ -24,7 +25,7 @@ def process_group() -> tuple[int, int] | None:
         horovod = sys.modules.get(name)
         if horovod is not None and horovod.is_initialized():
             return horovod.rank(), horovod.size()
-    return None
+    return _from_tf_config() if "tensorflow" in sys.modules else None
 
 
 def resolve_shard(options: ReaderOptions) -> tuple[int, int]:
@@ -49,3 +50,13 @@ def _from_launcher() -> tuple[int, int] | None:
         if rank in os.environ and size in os.environ:
             return int(os.environ[rank]), int(os.environ[size])
     return None
+
+
+def _from_tf_config() -> tuple[int, int] | None:
+    """The chief comes first, as in tf.distribute. Evaluators and parameter servers are no ranks."""
+    config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+    cluster, task = config.get("cluster", {}), config.get("task", {})
+    chiefs, workers = len(cluster.get("chief", ())), len(cluster.get("worker", ()))
+    if task.get("type") not in ("chief", "worker") or not chiefs + workers:
+        return None
+    return int(task.get("index", 0)) + chiefs * (task["type"] == "worker"), chiefs + workers
