@@ -147,11 +147,9 @@ class RemoteStore(WritableStore):
     def _fill(self, file: DataFile, targets: Sequence[tuple[int, memoryview]]) -> None:
         def fill(part: tuple[int, memoryview]) -> None:
             offset, target = part
-            content = self._fetch(file, offset, offset + len(target))
-            if len(content) != len(target):
+            if self._fetch(file, offset, target) != len(target):
                 raise self._changed(file)
-            target[:] = content
-            self.count(len(content))
+            self.count(len(target))
 
         parts = [
             (offset + start, target[start : start + PART_BYTES])
@@ -161,10 +159,15 @@ class RemoteStore(WritableStore):
         self.map(fill, parts)
         self._check_unchanged(file)
 
-    def _fetch(self, file: DataFile, start: int, stop: int) -> bytes:
+    def _fetch(self, file: DataFile, start: int, target: memoryview) -> int:
+        """Fill the target from `start` on. Returns how many bytes the store sent."""
+        stop = start + len(target)
         options = {"seekable": True} if isinstance(self.fs, ArrowFSWrapper) else {}
         content = self._send(file.path, self.fs.cat_file, start=start, end=stop, **options)
-        return content[start:stop] if len(content) == file.size else content  # Some servers ignore ranges.
+        content = content[start:stop] if len(content) == file.size else content  # Some servers ignore ranges.
+        if len(content) == len(target):
+            target[:] = content
+        return len(content)
 
     def _check_unchanged(self, file: DataFile) -> None:
         if file.version and self.stat(file.path) != file:
