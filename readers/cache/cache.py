@@ -41,6 +41,11 @@ class Cache:
         """`columns` are those that are yielded, and `tested` those of the predicate."""
         self._catalog, self._options, self._diagnostics = catalog, options, diagnostics
         files = file_keys(catalog.store, catalog.listings, catalog.format, catalog.format_options)
+        if (
+            catalog.format != "parquet"
+        ):  # Such a file is parsed by a schema that the other files have a say in.
+            schema = digest(catalog.schema.to_json())
+            files = [digest(file, schema) for file in files]
         self._dataset = digest(files, _hashed(catalog.index_in_file), _hashed(catalog.first_row_id))
         stored = catalog.schema.as_arrow_schema()
         # A global shuffle has its own copy of the rows, so it saves no other.
