@@ -28,6 +28,8 @@ class DataLoader(Adapter):
             colour steps, dtype and layout there.
     """
 
+    batch_sampler = None  # Lightning expects one wherever there is a `sampler`.
+
     def __init__(
         self,
         reader: Readable,

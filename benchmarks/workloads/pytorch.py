@@ -1,0 +1,52 @@
+"""What the PyTorch adapter costs: the JPEG, Table and Embeddings workloads beside the bare reader."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from benchmarks.inputs import arrays, clicks, photos
+from benchmarks.loops import OURS, our_batches
+from benchmarks.measures import Batch, epoch_of_batches
+from benchmarks.model import Contender, Source, Target, Workload
+from benchmarks.workloads import jpeg
+
+
+def bare_batches(source: Source, batch_size: int, **options: Any) -> Iterator[Batch]:
+    from unischema_io import make_batch_reader
+
+    with make_batch_reader(source.url, batch_size, **options) as reader:
+        yield from map(Columns, reader)
+
+
+class Columns:
+    """A named tuple as the checks see a dict, at no cost for each column."""
+
+    def __init__(self, batch: Any) -> None:
+        self.batch = batch
+
+    def __getitem__(self, name: str) -> Any:
+        return self.batch[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.batch._fields)
+
+
+JOBS = {
+    "jpeg": (photos.PHOTOS.dataset, jpeg.ours),
+    "table": (clicks.dataset, lambda source, read: read(source, clicks.BATCH_SIZE)),
+    "embeddings": (arrays.EMBEDDINGS.dataset, lambda source, read: read(source, arrays.BATCH_SIZE)),
+}
+
+WORKLOAD = Workload(
+    "PyTorch adapter",
+    epoch_of_batches,
+    [
+        contender
+        for name, (source, job) in JOBS.items()
+        for contender in (
+            Contender(name, partial(job, read=our_batches), source, "ours", OURS),
+            Contender(f"{name}-bare", partial(job, read=bare_batches), source, "peer", OURS, note="NumPy"),
+        )
+    ],
+    [Target(name, [f"{name}-bare"], 0.9) for name in JOBS],
+)

@@ -1,0 +1,133 @@
+from itertools import chain, islice, zip_longest
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from unischema_io import CheckpointError, in_lambda, make_batch_reader, make_reader
+from unischema_io.formats.catalog import Catalog
+from unischema_io.readers.planning.turns import Turns
+from unischema_io.readers.pytorch import DataLoader, IterableDataset
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*use of fork")
+
+
+def ids(batches):
+    return sorted(batch["id"].tolist() for batch in batches)
+
+
+def planned(url, epochs, **options):
+    with DataLoader(make_batch_reader(url, 16, **options)) as loader:
+        return [ids(loader) for _ in range(epochs)]
+
+
+def load(dataset, workers, start="fork", **options):
+    context = start if workers else None
+    return torch.utils.data.DataLoader(
+        dataset, None, num_workers=workers, multiprocessing_context=context, **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("workers", "start", "persistent"),
+    [(0, None, False), (3, "fork", False), (3, "fork", True), (2, "spawn", True)],
+)
+def test_each_pass_has_the_planned_batches_of_a_new_epoch(numbers, workers, start, persistent):
+    options = {"predicate": in_lambda(["id"], lambda id: id % 5 > 0), "cur_shard": 1, "shard_count": 2}
+    dataset = IterableDataset(make_batch_reader(numbers, 16, **options))
+    loader, epochs = (
+        load(dataset, workers, start, persistent_workers=persistent),
+        planned(numbers, 4, **options),
+    )
+    assert len(loader) == 7
+    assert ids(loader) == epochs[0]
+    assert all(batch in epochs[1] for batch in ids(islice(loader, 2)))
+    assert ids(loader) == epochs[2]
+    dataset.set_epoch(1)
+    assert ids(loader) == epochs[1]
+
+
+def test_a_fresh_spawned_worker_goes_on_to_the_next_epoch(numbers):
+    dataset = IterableDataset(make_reader(numbers), 16)
+    assert [ids(load(dataset, 2)), ids(load(dataset, 1, "spawn")), ids(dataset)] == planned(numbers, 3)
+
+
+def test_seeding_torch_does_not_repeat_an_epoch_nor_does_a_peek_skip_one(numbers):
+    dataset, passes = IterableDataset(make_batch_reader(numbers, 16)), []
+    next(iter(dataset))
+    for _ in range(2):
+        torch.manual_seed(0)
+        passes.append(ids(load(dataset, 2)))
+    assert passes == planned(numbers, 2)
+
+
+def test_an_endless_reader_gives_one_epoch_after_another(numbers):
+    batches = iter(load(IterableDataset(make_batch_reader(numbers, 16, num_epochs=None)), 3))
+    assert [ids(islice(batches, 16)) for _ in range(3)] == planned(numbers, 3)
+
+
+def test_workers_read_only_their_own_row_groups(written, tmp_path, monkeypatch):
+    url = written({"id": np.arange(2**17), "x": np.ones((2**17, 30))}, row_group_size_mb=0.1)
+    reader, read = make_batch_reader(url, 4096, memory_limit=2**24), Catalog.read
+
+    def logged(catalog, number, *rest, **options):
+        with open(tmp_path / "reads", "a") as log:
+            log.write(f"{number}\n")
+        return read(catalog, number, *rest, **options)
+
+    monkeypatch.setattr(Catalog, "read", logged)
+    assert sorted(chain(*ids(load(IterableDataset(reader), 3)))) == list(range(2**17))
+    reads = (tmp_path / "reads").read_text().split()
+    assert 100 < len(set(reads)) <= len(reads) < 1.4 * len(set(reads))
+
+
+def test_torch_collates_a_row_readers_rows(numbers):
+    loader = torch.utils.data.DataLoader(IterableDataset(make_reader(numbers)), 10, num_workers=2)
+    assert sorted(chain(*ids(loader))) == list(range(250))
+
+
+def test_padding_reaches_the_parent(numbers):
+    batches = load(IterableDataset(make_batch_reader(numbers, 16, last_batch="pad")), 2)
+    assert [batch._padding for batch in batches] == [0] * 15 + [6]
+
+
+def test_resuming_with_other_numbers_of_workers(numbers):
+    state, seen = None, []
+    for workers, steps in [(3, 4), (2, 5), (0, 3), (2, None)]:
+        dataset = IterableDataset(make_batch_reader(numbers, 16))
+        if state:
+            dataset.load_state_dict(state)
+        dataset.set_epoch(1)
+        seen += ids(islice(load(dataset, workers), steps))
+        state = dataset.state_dict(steps) if steps else None
+    assert [sorted(seen), ids(dataset)] == planned(numbers, 3)[1:]
+
+
+def test_states_that_would_lose_or_repeat_rows_are_refused(numbers):
+    dataset = IterableDataset(make_batch_reader(numbers, 16))
+    list(islice(load(dataset, 2), 3))
+    with pytest.raises(ValueError, match="steps_consumed"):
+        dataset.state_dict()
+    with pytest.raises(CheckpointError, match="same shard_count, batch_size"):
+        IterableDataset(make_batch_reader(numbers, 8)).load_state_dict(dataset.state_dict(3))
+    with pytest.raises(CheckpointError):
+        make_batch_reader(numbers, 16).load_state_dict(dataset.state_dict(3))
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    st.lists(st.integers(1, 20), min_size=1, max_size=3),
+    st.lists(st.tuples(st.integers(1, 6), st.integers(0, 12))),
+)
+def test_turns_take_every_step_once_through_any_stops(lengths, stops):
+    ends, offset, left, seen = np.cumsum(lengths), 0, None, []
+    for workers, wanted in [*stops, (2, 100)]:
+        turns = Turns(np.diff(ends[ends > offset], prepend=offset).tolist(), left, workers)
+        shares = [chain(*(range(*steps) for steps in turns.share(worker))) for worker in range(workers)]
+        taken = [offset + step for step in chain(*zip_longest(*shares)) if step is not None][:wanted]
+        first, left = turns.after(len(taken))
+        offset, seen = offset + first, seen + taken
+    assert sorted(seen) == list(range(ends[-1]))
+    assert np.all(np.diff(np.searchsorted(ends, seen, "right")) >= 0)
