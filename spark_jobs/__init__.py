@@ -8,8 +8,9 @@ if TYPE_CHECKING:
     from unischema_io.spark_jobs.converted import SparkDatasetConverter
     from unischema_io.spark_jobs.converter import make_spark_converter
     from unischema_io.spark_jobs.dask_reading import dataset_as_bag, dataset_as_dask_dataframe
-    from unischema_io.spark_jobs.materialize import dict_to_spark_row, materialize_dataset
+    from unischema_io.spark_jobs.materialize import materialize_dataset
     from unischema_io.spark_jobs.spark_reading import dataset_as_rdd, dataset_as_spark_dataframe
+    from unischema_io.spark_jobs.spark_rows import dict_to_spark_row
 
 __all__ = [
     "SparkDatasetConverter",
@@ -29,7 +30,7 @@ _HOMES = {
     "dataset_as_dask_dataframe": ("dask_reading", "dask"),
     "dataset_as_rdd": ("spark_reading", "spark"),
     "dataset_as_spark_dataframe": ("spark_reading", "spark"),
-    "dict_to_spark_row": ("materialize", "spark"),
+    "dict_to_spark_row": ("spark_rows", "spark"),
     "make_spark_converter": ("converter", "spark"),
     "materialize_dataset": ("materialize", "spark"),
 }

@@ -8,7 +8,7 @@ import threading
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -70,7 +70,7 @@ def make_spark_converter(
         raise TypeError(f"df must be a Spark DataFrame, not a {type(df).__name__}")
     if dtype not in ("float32", "float64", None):
         raise ValueError(f"dtype must be 'float32', 'float64' or None, not {dtype!r}")
-    parent = os.fspath(parent_cache_dir_url or _default_parent(df.sparkSession))
+    parent = parent_cache_dir_url or _default_parent(df.sparkSession)
     settings = {
         "row_group_size_mb": row_group_size_mb,
         "compression": compression,
@@ -83,27 +83,29 @@ def make_spark_converter(
         for copy in _copies:
             if copy.key == key and copy.converter.exists() and copy.frame.sameSemantics(df):
                 return copy.converter
-        converter = _write_copy(df, f"{parent.rstrip('/')}/{uuid.uuid4().hex}", dtype, settings)
+        converter = _write_copy(df, _new_url(parent), dtype, settings)
         converter.delete_at_exit()
         if sources is not None:
             _copies.append(_Copy(df, key, converter))
         return converter
 
 
-def _default_parent(spark: SparkSession) -> str:
+def _default_parent(spark: SparkSession) -> str | None:
+    """None for a temporary folder."""
     if configured := spark.conf.get(SparkDatasetConverter.PARENT_CACHE_DIR_URL_CONF, None):
         return configured
     if not is_connect(spark) and (spark.sparkContext.master or "").startswith("local"):
-        return _private_folder().name
+        return None
     raise ValueError(
         "Name a folder that the executors and the trainers share: pass parent_cache_dir_url, or set "
         f"{SparkDatasetConverter.PARENT_CACHE_DIR_URL_CONF} in the session."
     )
 
 
-@cache
-def _private_folder() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="unischema-io-")
+def _new_url(parent: Location | None) -> str:
+    if parent is None:
+        return tempfile.mkdtemp(prefix="unischema-io-")  # Which other users cannot read.
+    return f"{os.fspath(parent).rstrip('/')}/{uuid.uuid4().hex}"
 
 
 def _write_copy(

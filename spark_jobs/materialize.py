@@ -2,59 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import Row, SparkSession
+from pyspark.sql import SparkSession
 
 from unischema_io.codecs import CompressedImageCodec, codec_for
 from unischema_io.codecs.columns import find_nulls, refuse
-from unischema_io.errors import CellError, DatasetError, EncodeError, SchemaError
+from unischema_io.errors import CellError, DatasetError, SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.formats.opening import build_catalog
 from unischema_io.schema import Unischema
 from unischema_io.spark_jobs.scans import Scan, plan_scans
-from unischema_io.spark_jobs.spark_frames import ArrowFrame, arrow_type, frame_of_parts
+from unischema_io.spark_jobs.spark_frames import ArrowFrame, frame_of_parts
 from unischema_io.spark_jobs.spark_session import cluster_cores, session_settings
 from unischema_io.storage.files import DataFile
 from unischema_io.storage.folder import DatasetFolder, is_note, new_job_id
 from unischema_io.storage.listing import Listing
 from unischema_io.storage.store import Location, open_store
 from unischema_io.writing.indexing import index_dataset
-
-
-def dict_to_spark_row(unischema: Unischema, row_dict: Mapping[str, Any]) -> Row:
-    """Check and encode a row for a DataFrame of `as_spark_schema()`. A nullable field may be absent."""
-    if unknown := [name for name in row_dict if name not in unischema.fields]:
-        raise EncodeError(
-            f"The schema has no field {unknown[0]!r}. Add it there, or leave it out of the row."
-        )
-    make_row, encoders = _row_encoder(unischema, id(unischema))
-    return make_row(*(encode(row_dict.get(name)) for name, encode in encoders.items()))
-
-
-@lru_cache(maxsize=16)
-def _row_encoder(schema: Unischema, _identity: int) -> tuple[Row, dict[str, Callable[[Any], Any]]]:
-    """Cached by identity too, since equal schemas may have different codecs."""
-    encoders: dict[str, Callable[[Any], Any]] = {
-        column.name: partial(
-            _encode_cell, schema.fields[column.name], arrow_type(column.dataType, column.name)
-        )
-        for column in schema.as_spark_schema()
-    }
-    return Row(*encoders), encoders
-
-
-def _encode_cell(field: UnischemaField, for_spark: pa.DataType, value: Any) -> Any:
-    try:
-        column = codec_for(field).encode_column(field, [value])
-    except CellError as error:
-        raise EncodeError(f"Cannot write field {field.name!r}: {error.reason}") from error.__cause__
-    return (column if column.type == for_spark else column.cast(for_spark))[0].as_py(maps_as_pydicts="strict")
 
 
 @contextmanager

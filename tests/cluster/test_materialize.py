@@ -15,6 +15,8 @@ from unischema_io import (
     verify_dataset,
     write_dataset,
 )
+from unischema_io.codecs import codec_for
+from unischema_io.errors import CellError
 from unischema_io.spark_jobs import dict_to_spark_row, materialize_dataset
 from unischema_io.spark_jobs.spark_session import session_settings
 
@@ -113,3 +115,21 @@ def test_writing_elsewhere_is_an_error(spark, tmp_path):
 def test_dict_to_spark_row_names_the_bad_field(row, message):
     with pytest.raises(EncodeError, match=message):
         dict_to_spark_row(SCHEMA, row)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u1", "i8", "u8", "f2", "f4", "f8", "U"])
+def test_dict_to_spark_row_stores_and_refuses_what_the_codec_does(dtype):
+    scalars = [0, -1, 255, 256, 2**63, 0.1, 1.0, True, "a", "é", np.int8(-3), np.float32(0.1), np.uint64(7)]
+    tensors = [np.arange(4).astype(kind).reshape(2, 2).T for kind in (dtype, ">f4", "i8")] + [
+        np.ones(4, dtype)
+    ]
+    for shape, values in [((), scalars), ((2, 2), tensors)]:
+        field = UnischemaField("x", dtype, shape)
+        for value in values:
+            try:
+                expected = codec_for(field).encode(field, value)
+            except CellError:
+                with pytest.raises(EncodeError):
+                    dict_to_spark_row(Unischema("one", [field]), {"x": value})
+            else:
+                assert dict_to_spark_row(Unischema("one", [field]), {"x": value}).x == expected
