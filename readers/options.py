@@ -16,6 +16,7 @@ class ReaderOptions:
     schema_fields: Any = None
     predicate: Any = None
     filters: Any = None
+    rowgroup_selector: Any = None
     skip_rows: int = 0
     max_rows: int | None = None
     sample_ratio: float | None = None
@@ -26,7 +27,7 @@ class ReaderOptions:
     filesystem: Any = None
     version: int | None = None
     # Order
-    shuffle: bool | Literal["global"] = True
+    shuffle: bool | Literal["row-groups", "global"] = True
     seed: int | None = 0
     num_epochs: int | None = 1
     # Ranks
@@ -119,7 +120,7 @@ def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
 
 
 _CHOICES = {
-    "shuffle": (True, False, "global"),
+    "shuffle": (True, False, "row-groups", "global"),
     "last_batch": ("keep", "drop", "pad"),
     "on_bad_rows": ("raise", "skip"),
     "reader_pool_type": ("thread", "process", "dummy"),

@@ -1,4 +1,4 @@
-"""Which rows are read at all: the predicate, then `skip_rows`, `sample_ratio` and `max_rows`.
+"""Which rows are read at all: the selector, the predicate, then `skip_rows`, `sample_ratio` and `max_rows`.
 
 The selection is the same in every epoch and on every rank, and is counted before anything is planned.
 """
@@ -18,6 +18,7 @@ from unischema_io.errors import CellError, DatasetError
 from unischema_io.formats.bad_rows import marked_rows, split_marks
 from unischema_io.formats.catalog import Catalog
 from unischema_io.formats.unify import widened
+from unischema_io.indexes.building import selected_pieces
 from unischema_io.predicates import BoundPredicate
 from unischema_io.readers.budget import Budget
 from unischema_io.readers.diagnostics import Diagnostics
@@ -90,6 +91,8 @@ class Selection:
             self._test = Scan(
                 catalog, pieces, [stored.field(name) for name in predicate.fields], self._budget
             )
+        selector = options.rowgroup_selector
+        self._chosen = None if selector is None else selected_pieces(catalog, selector)
         self._masks: dict[int, np.ndarray] = {}
         self._mask_checks = np.zeros(len(catalog.rows), np.uint32)
         self._sample_key = order.derive_key("sample", options.seed or 0)
@@ -100,7 +103,14 @@ class Selection:
     def fingerprint(self) -> list[object]:
         options = self._options
         sample = options.sample_ratio and [float(options.sample_ratio), self._sample_key]
-        return [self._predicate and self._predicate.fingerprint, options.skip_rows, sample, options.max_rows]
+        chosen = [] if self._chosen is None else [zlib.crc32(self._chosen.tobytes())]
+        return [
+            self._predicate and self._predicate.fingerprint,
+            options.skip_rows,
+            sample,
+            options.max_rows,
+            *chosen,
+        ]
 
     @property
     def digest(self) -> bytes:
@@ -161,8 +171,10 @@ class Selection:
     def _count_matches(self) -> np.ndarray:
         rows = self._catalog.rows
         if self._predicate is None or not len(rows):
-            return rows
+            return rows if self._chosen is None else rows * self._chosen
         may_match, all_match = self._predicate.prune(rows, self._catalog.statistics)
+        if self._chosen is not None:
+            may_match = may_match & self._chosen
         self._diagnostics.count("row_groups_pruned", int((~may_match).sum()))
         counts = np.where(may_match & all_match, rows, 0)
         unsure = np.flatnonzero(may_match & ~all_match & (rows > 0))

@@ -12,6 +12,7 @@ import numpy as np
 from unischema_io.errors import SchemaError
 from unischema_io.formats.catalog import Catalog, constant_statistics
 from unischema_io.formats.opening import build_catalog, folder_schema
+from unischema_io.formats.petastorm.metadata import with_petastorm_schemas
 from unischema_io.predicates import Predicate, Statistics, as_predicate
 from unischema_io.readers.options import ReaderOptions
 from unischema_io.schema import Unischema
@@ -25,13 +26,16 @@ def open_source(source: Any, options: ReaderOptions) -> Catalog:
     build = partial(build_catalog, store, format=options.format, format_options=options.format_options or {})
     if all(listing.manifest for listing in listings):
         return build(listings)
+    listings = with_petastorm_schemas(store, listings)
     if options.cache_type:
         from unischema_io.readers.cache.listings import CachedListings
 
         build = partial(build, wrap=partial(CachedListings, options, listings))
     folders, predicate = folder_schema(listings), as_predicate(options.predicate, options.filters)
-    # Row ids count the rows of every file, and random draws and samples depend on them.
-    needs_every_file = options.with_row_id or options.augment or options.sample_ratio
+    # Row ids and row-group numbers count every file, and random draws and samples depend on the ids.
+    needs_every_file = (
+        options.with_row_id or options.augment or options.sample_ratio or options.rowgroup_selector
+    )
     if predicate is not None and folders.fields and len(listings) == 1 and not needs_every_file:
         files = _in_matching_folders(listings[0].files, folders, predicate)
         catalog = build([replace(listings[0], files=files or listings[0].files[:1])], folders=folders)

@@ -106,5 +106,6 @@ class Planner:
             plan = RankPlan(epoch, rank, steps, share, filler, None, cutter)
             if ordering.shuffle:
                 key = order.derive_key("rank", ordering.seed, epoch, generation, rank)
-                plan = replace(plan, tape=share.permuted(key), key=key)
+                mixes_rows = ordering.shuffle != "row-groups"
+                plan = replace(plan, tape=share.permuted(key), key=key if mixes_rows else None)
             yield plan

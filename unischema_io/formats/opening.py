@@ -15,6 +15,7 @@ from unischema_io.errors import DatasetError, DecodeError
 from unischema_io.formats import format_of, reader_for
 from unischema_io.formats.base import FileListing, FormatReader
 from unischema_io.formats.catalog import Catalog, is_damage
+from unischema_io.formats.petastorm.metadata import with_petastorm_schemas
 from unischema_io.formats.unify import unify
 from unischema_io.schema import Unischema
 from unischema_io.storage.files import DataFile
@@ -34,7 +35,7 @@ def open_catalog(
 ) -> Catalog:
     """List a source, and learn its schema and pieces: from its manifest, else from each file."""
     store, listings = locate(source, storage_options, filesystem, version)
-    return build_catalog(store, listings, format, format_options or {})
+    return build_catalog(store, with_petastorm_schemas(store, listings), format, format_options or {})
 
 
 def build_catalog(
@@ -57,7 +58,10 @@ def build_catalog(
         if listing.manifest is None:
             found = list(islice(foreign, len(listing.files)))
             pairs = list(zip(listing.files, found, strict=True))
-            stored.update((store.url(file.path), each.schema) for file, each in pairs)
+            if listing.schema is None:
+                stored.update((store.url(file.path), each.schema) for file, each in pairs)
+            else:
+                declared[store.url(listing.root)] = listing.schema
             listing = replace(
                 listing, files=[replace(f, columns=tuple(each.schema.names)) for f, each in pairs]
             )
@@ -159,9 +163,9 @@ def folder_schema(listings: Sequence[Listing]) -> Unischema:
     """The fields that `name=value` folders give to files without a manifest."""
     files = [file for listing in listings if listing.manifest is None for file in listing.files]
     names = dict.fromkeys(name for file in files for name in file.partition)
-    return Unischema(
-        "folders", [infer_partition_field(n, [f.partition.get(n) for f in files]) for n in names]
-    )
+    declared = {name: f for each in listings if each.schema for name, f in each.schema.fields.items()}
+    fields = [declared.get(n) or infer_partition_field(n, [f.partition.get(n) for f in files]) for n in names]
+    return Unischema("folders", fields)
 
 
 def _with_fields(schema: Unischema, more: Unischema) -> Unischema:

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from unischema_io.errors import DatasetError, NoDataAvailableError
+from unischema_io.schema import Unischema
 from unischema_io.storage.files import DataFile
 from unischema_io.storage.folder import DatasetFolder, is_note
 from unischema_io.storage.local import BytesStore
@@ -26,6 +27,7 @@ class Listing:
     files: list[DataFile]
     manifest: Manifest | None
     root: str
+    schema: Unischema | None = None  # Without a manifest, one that another tool recorded beside the files.
 
 
 def locate(

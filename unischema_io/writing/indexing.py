@@ -14,6 +14,7 @@ from unischema_io.errors import DatasetError, NoDataAvailableError, SchemaError
 from unischema_io.formats import format_of, reader_for
 from unischema_io.formats.base import FileListing, FormatReader
 from unischema_io.formats.opening import list_files
+from unischema_io.formats.petastorm.metadata import PetastormMetadata
 from unischema_io.formats.unify import unify
 from unischema_io.schema import Unischema
 from unischema_io.storage.commits import Description, Entry
@@ -55,7 +56,7 @@ def index_dataset(
 
     Args:
         url: the dataset's folder.
-        schema: what the files hold. By default the dataset's, else the one that the files suggest.
+        schema: what the files hold. By default the dataset's, else Petastorm's, else what the files suggest.
         format: by default the dataset's, else the one that the files' extension names.
         storage_options: passed to fsspec.
         filesystem: an fsspec or pyarrow file system to use instead.
@@ -162,7 +163,8 @@ def _describe(
         raise SchemaError(f"The files are not partitioned alike: compare {examples}. Move some of them.")
     partition_by = next(iter(layouts), manifest.partition_by if manifest else ())
     if schema is None:
-        schema = _infer(folder, manifest.schema if manifest else None, found, partition_by)
+        recorded = manifest or PetastormMetadata.load(folder.store, folder.root)
+        schema = _infer(folder, recorded.schema if recorded else None, found, partition_by)
     for name in partition_by:
         if name not in schema.fields:
             raise SchemaError(f"The folders of {folder.url} are named after {name!r}, which the schema lacks")
