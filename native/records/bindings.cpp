@@ -4,6 +4,7 @@
 
 #include "records/columns.h"
 #include "records/encoder.h"
+#include "records/mapping.h"
 #include "records/survey.h"
 
 namespace unischema {
@@ -13,6 +14,16 @@ using namespace records;
 using Data = Vector<const uint8_t>;
 
 Bytes bytes_of(const Data& data) { return {reinterpret_cast<const char*>(data.data()), data.size()}; }
+
+// Runs `work` on the bytes without the GIL. They may be those of a mapped file.
+template <typename Work>
+auto with_bytes(const Data& data, Work work) {
+  nb::gil_scoped_release unlocked;
+  const GuardedData guarded(bytes_of(data));
+  const auto result = work(guarded.data);
+  guarded.check();
+  return result;
+}
 
 Dialect dialect_of(unsigned number) {
   if (number > static_cast<unsigned>(Dialect::kExample)) throw std::invalid_argument("no such dialect");
@@ -35,21 +46,17 @@ nb::tuple as_tuple(const Walk& done) { return nb::make_tuple(done.rows, done.end
 
 nb::tuple scan_records(Data data, nb::handle given, size_t stop, size_t most_rows, Survey* survey) {
   const Reading reading(given);
-  Walk done;
-  {
-    nb::gil_scoped_release unlocked;
-    RecordParser parser(reading.dialect, reading.is_raw);
-    done = walk(reading.dialect, bytes_of(data), stop, most_rows, reading.limit,
-                [&](const Frame& frame, size_t, size_t) {
-                  if (!survey) return;
-                  try {
-                    const auto& features = parser.parse(frame);
-                    survey->add(features, parser.schema());
-                  } catch (const BadRecord&) {  // It is reported when its row is read.
-                  }
-                });
-  }
-  return as_tuple(done);
+  RecordParser parser(reading.dialect, reading.is_raw);
+  const auto note = [&](const Frame& frame, size_t, size_t) {
+    if (!survey) return;
+    try {
+      const auto& features = parser.parse(frame);
+      survey->add(features, parser.schema());
+    } catch (const BadRecord&) {  // It is reported when its row is read.
+    }
+  };
+  return as_tuple(with_bytes(
+      data, [&](Bytes bytes) { return walk(reading.dialect, bytes, stop, most_rows, reading.limit, note); }));
 }
 
 nb::tuple parse_records(Data data, nb::handle given, size_t most_rows, nb::list described, size_t wanted,
@@ -59,12 +66,10 @@ nb::tuple parse_records(Data data, nb::handle given, size_t most_rows, nb::list 
   for (nb::handle slot : described) slots.emplace_back(slot);
   most_rows = std::min(most_rows, data.size() / 8 + 1);
   Table table(slots, wanted, reading.dialect, reading.is_raw, most_rows, data.size(), allocator);
-  Walk done;
-  {
-    nb::gil_scoped_release unlocked;
-    done = walk(reading.dialect, bytes_of(data), data.size(), most_rows, reading.limit,
-                [&](const Frame& frame, size_t row, size_t offset) { table.add(frame, row, offset); });
-  }
+  const auto add = [&](const Frame& frame, size_t row, size_t offset) { table.add(frame, row, offset); };
+  const Walk done = with_bytes(data, [&](Bytes bytes) {
+    return walk(reading.dialect, bytes, bytes.size(), most_rows, reading.limit, add);
+  });
   nb::list columns, faults;
   for (const Column& column : table.columns) columns.append(column.finish());
   for (const auto& fault : table.faults) {
@@ -98,11 +103,21 @@ nb::object encode_records(unsigned number, nb::list columns, nb::bytes schema, V
   return out.finish();
 }
 
+int64_t find_record(Data data, unsigned number) {
+  return with_bytes(
+      data, [dialect = dialect_of(number)](Bytes bytes) { return guess_first_record(dialect, bytes); });
+}
+
+uint32_t continue_crc32(Data data, uint32_t crc) {
+  return with_bytes(data, [&](Bytes bytes) {
+    return bytes.empty() ? crc : libdeflate_crc32(crc, bytes.data(), bytes.size());
+  });
+}
+
 }  // namespace
 
 void bind_records(nb::module_& module) {
   using namespace nb::literals;
-  const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
   nb::class_<Survey>(module, "RecordSurvey")
       .def(nb::init<bool>(), "is_exact"_a)
       .def("forms", &Survey::forms)
@@ -116,19 +131,13 @@ void bind_records(nb::module_& module) {
              "allocator"_a);
   module.def("encode_records", &encode_records, "dialect"_a, "columns"_a, "schema"_a, "starts"_a.noconvert(),
              "allocator"_a);
-  module.def(
-      "guess_first_record",
-      [](Data data, unsigned dialect) { return guess_first_record(dialect_of(dialect), bytes_of(data)); },
-      "data"_a, "dialect"_a, unlocked);
+  module.def("guess_first_record", &find_record, "data"_a, "dialect"_a);
+  module.def("continue_crc32", &continue_crc32, "data"_a, "crc"_a);
   module.def(
       "masked_crc32c", [](Data data, bool by_table) { return masked_crc32c(bytes_of(data), by_table); },
-      "data"_a, "by_table"_a, unlocked);
-  module.def(
-      "continue_crc32",
-      [](Data data, uint32_t crc) {
-        return data.size() ? libdeflate_crc32(crc, data.data(), data.size()) : crc;
-      },
-      "data"_a, "crc"_a, unlocked);
+      "data"_a, "by_table"_a);
+  module.def("guard_mappings", &guard_mappings);
+  nb::exception<VanishedData>(module, "VanishedData");
 }
 
 }  // namespace unischema

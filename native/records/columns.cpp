@@ -154,15 +154,20 @@ size_t Column::add_strings(const Feature& feature) {
 
 // One string holds the values. A sparse tensor has its positions in a second.
 size_t Column::add_number_bytes(const Feature& feature) {
-  if (feature.count() != 1u + slot_.is_sparse) differs("bytes", name_of(slot_.type));
-  Bytes strings[2], *next = strings;
-  feature.each_string([&](Bytes string) { *next++ = string; });
+  Bytes strings[2];
+  size_t found = 0;
+  feature.each_string([&](Bytes string) { strings[found++ % 2] = string; });
   const size_t count = strings[0].size() / slot_.width;
-  if (strings[0].size() % slot_.width || (slot_.is_sparse && strings[1].size() != 8 * count)) {
+  if (found != 1u + slot_.is_sparse || strings[0].size() % slot_.width ||
+      (slot_.is_sparse && strings[1].size() != 8 * count)) {
     differs("bytes", name_of(slot_.type));
   }
   values_.append(strings[0]);
-  for (size_t at = 0; at < strings[1].size(); at += 8) add_position(load<uint64_t>(strings[1].data() + at));
+  for (size_t at = 0; at < strings[1].size(); at += 8) {
+    const auto position = load<uint64_t>(strings[1].data() + at);
+    if (position >= static_cast<uint64_t>(slot_.shape[0])) refuse_position(position);
+    positions_.append({reinterpret_cast<const char*>(&position), slot_.position_width()});
+  }
   return count;
 }
 
@@ -172,17 +177,26 @@ void Column::add_positions(const Feature& feature, size_t count) {
   if (feature.shape_size() != static_cast<uint64_t>(slot_.shape[0])) {
     differs(shape_text(shape_of(feature)), shape_text(slot_.shape));
   }
-  const size_t before = positions_.size();
-  each_varint(feature.positions, [&](uint64_t position) { add_position(position); });
-  if (const size_t added = (positions_.size() - before) / slot_.position_width(); added != count) {
+  size_t added = 0;
+  with_integer(slot_.position_width(), false, [&](auto zero) {
+    // In locals, which no store through a char pointer can change.
+    char* const out = positions_.extend(count * sizeof zero);
+    const uint64_t size = slot_.shape[0];
+    size_t index = 0;
+    each_varint(feature.positions, [&, out, size, count](uint64_t position) {
+      if (position >= size) refuse_position(position);
+      if (index < count) store(out + index * sizeof zero, static_cast<decltype(zero)>(position));
+      ++index;
+    });
+    added = index;
+  });
+  if (added != count) {
     differs(to_string(count) + " values and " + to_string(added) + " keys", "a sparse tensor");
   }
 }
 
-inline void Column::add_position(uint64_t position) {
-  if (position >= static_cast<uint64_t>(slot_.shape[0]))
-    differs("the key " + to_string(position), shape_text(slot_.shape));
-  slot_.position_width() == 4 ? positions_.push<uint32_t>(position) : positions_.push(position);
+void Column::refuse_position(uint64_t position) const {
+  differs("the key " + to_string(position), shape_text(slot_.shape));
 }
 
 void Column::check_shape(const Feature& feature, size_t count) const {
@@ -222,26 +236,31 @@ inline size_t Table::slot_of(const Feature& feature, size_t place) {
   return index = found == keys.end() ? kNoSlot : found->second;
 }
 
+void Table::match(const std::vector<Feature>& features) {
+  std::fill(found_.begin(), found_.end(), nullptr);
+  stray_ = nullptr;
+  size_t place = 0;
+  for (const Feature& feature : features) {
+    if (const size_t index = slot_of(feature, place++); index != kNoSlot) {
+      found_[index] = &feature;
+    } else if (feature.section != Section::kHeader && feature.type != Type::kNone) {
+      stray_ = &feature;
+    }
+  }
+}
+
 void Table::add(const Frame& frame, size_t row, size_t offset) {
-  const Feature* stray = nullptr;
   size_t column = kNoSlot;
   try {
-    std::fill(found_.begin(), found_.end(), nullptr);
-    size_t place = 0;
-    for (const Feature& feature : parser_.parse(frame)) {
-      if (const size_t index = slot_of(feature, place++); index != kNoSlot) {
-        found_[index] = &feature;
-      } else if (feature.section != Section::kHeader && feature.type != Type::kNone) {
-        stray = &feature;
-      }
-    }
+    const auto& features = parser_.parse(frame);
+    if (!parser_.has_moved()) match(features);
     for (column = 0; column < columns.size(); ++column) columns[column].add(found_[column], row);
-    if (stray) throw BadRecord{"is not in the schema"};
+    if (stray_) throw BadRecord{"is not in the schema"};
   } catch (const BadRecord& error) {
     Fault& fault = faults.emplace_back(Fault{row, offset, {}, {}, column != kNoSlot, error.reason});
     if (fault.has_feature) {
-      fault.section = column < columns.size() ? slots_[column].section : stray->section;
-      fault.key = column < columns.size() ? slots_[column].key : stray->key;
+      fault.section = column < columns.size() ? slots_[column].section : stray_->section;
+      fault.key = column < columns.size() ? slots_[column].key : stray_->key;
     }
     for (Column& each : columns) each.blank(row);
   }

@@ -26,7 +26,7 @@ class Column {
   size_t add_strings(const Feature& feature);
   size_t add_number_bytes(const Feature& feature);
   void add_positions(const Feature& feature, size_t count);
-  void add_position(uint64_t position);
+  [[noreturn]] void refuse_position(uint64_t position) const;
   void check_shape(const Feature& feature, size_t count) const;
   void set_null(size_t row);
 
@@ -56,6 +56,7 @@ class Table {
   std::vector<Fault> faults;
 
  private:
+  void match(const std::vector<Feature>& features);
   size_t slot_of(const Feature& feature, size_t place);
 
   const std::vector<Slot>& slots_;
@@ -63,6 +64,7 @@ class Table {
   std::unordered_map<Bytes, size_t> by_key_[5];  // For each section.
   std::vector<size_t> by_place_;                 // Records mostly list their features in one order.
   std::vector<const Feature*> found_;
+  const Feature* stray_ = nullptr;
 };
 
 }  // namespace unischema::records

@@ -42,8 +42,35 @@ const std::vector<Feature>& RecordParser::parse(const Frame& frame) {
       masked_crc32c(payload) != load<uint32_t>(payload.data() + payload.size())) {
     throw BadRecord{"the checksum of its data is wrong"};
   }
-  frame.parts.empty() ? parse_payload(payload) : parse_split(frame.parts);
+  has_moved_ = !payload.empty() && payload.size() == pattern_.size() && move_to(payload);
+  pattern_ = {};
+  if (!has_moved_) frame.parts.empty() ? parse_payload(payload) : parse_split(frame.parts);
+  if (is_packed_) pattern_ = payload;
   return features_;
+}
+
+// Dense records differ in their numbers alone. Comparing the rest is several times quicker than parsing it.
+bool RecordParser::move_to(Bytes payload) {
+  size_t at = 0;
+  const auto is_same_until = [&](size_t end) {
+    if (end < at) return false;
+    if (end - at < 8) return same_key(payload.substr(at, end - at), pattern_.substr(at, end - at));
+    const auto differences = [&](size_t i) {
+      return load<uint64_t>(&payload[i]) ^ load<uint64_t>(&pattern_[i]);
+    };
+    uint64_t found = differences(end - 8);
+    for (size_t i = at; i + 8 < end; i += 8) found |= differences(i);
+    return !found;
+  };
+  for (Feature& feature : features_) {
+    if (feature.values.empty()) continue;
+    const size_t start = feature.values.data() - pattern_.data();
+    if (!is_same_until(start)) return false;
+    feature.values = {payload.data() + start, feature.values.size()};
+    at = start + feature.values.size();
+    if (feature.layout == Layout::kVarints && feature.values.back() & 0x80) return false;
+  }
+  return is_same_until(payload.size());
 }
 
 // Where the frames allow both ways of joining, the message tells: the wrong way shifts its fields.
@@ -72,6 +99,7 @@ void RecordParser::parse_payload(Bytes payload) {
   if (!scratch_.empty()) scratch_.clear();
   schema_ = {};
   unknown_fields_ = 0;
+  is_packed_ = !is_raw_ && (dialect_ == Dialect::kSageMaker || dialect_ == Dialect::kExample);
   if (is_raw_) return features_.push_back({Section::kData, Type::kBytes, Layout::kRaw, "0", payload});
   switch (dialect_) {
     case Dialect::kSageMaker:
@@ -145,6 +173,7 @@ void RecordParser::parse_entry(Section section, Bytes entry, ListType type_of) {
     for (Fields strings(list); strings.next();)
       unknown_fields_ += strings.tag != tag_of(1) && strings.tag != tag_of(2);
     feature.layout = Layout::kListed;
+    is_packed_ = false;
     return join(feature.values, list);
   }
   const Wire wire = feature.type == Type::kFloat32   ? kFixed32
@@ -167,6 +196,7 @@ void RecordParser::parse_entry(Section section, Bytes entry, ListType type_of) {
   const bool is_cut =
       wire == kVarint ? !run.empty() && run.back() & 0x80 : run.size() % (wire == kFixed32 ? 4 : 8);
   if (is_cut) malformed();
+  if (field.tag != tag_of(number) || !packed.empty()) is_packed_ = false;
   packed.empty() ? void(packed = run) : join(packed, run);
   return true;
 }

@@ -74,8 +74,11 @@ class RecordParser {
   // Throws BadRecord. Of two features with one key, the later counts.
   const std::vector<Feature>& parse(const Frame& frame);
   Bytes schema() const { return schema_; }
+  // Whether the last record had the features of the one before, in the same places.
+  bool has_moved() const { return has_moved_; }
 
  private:
+  bool move_to(Bytes payload);
   void parse_split(Bytes parts);
   void parse_payload(Bytes payload);
   void parse_sagemaker(Bytes payload);
@@ -96,6 +99,8 @@ class RecordParser {
   std::vector<Feature> features_;
   Bytes schema_;
   size_t unknown_fields_ = 0;
+  Bytes pattern_;  // The last payload, if each of its features is one packed run.
+  bool is_packed_ = false, has_moved_ = false;
   std::string joined_;
   std::deque<std::string> scratch_;
 };

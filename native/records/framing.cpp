@@ -48,6 +48,16 @@ Frame recordio_frame(Bytes data, size_t limit) {
   }
 }
 
+// The lengths are not trusted again, as a mapped file may change between two looks.
+template <typename Visit>
+void each_part(Bytes parts, Visit visit) {
+  while (parts.size() >= kHeader) {
+    const Part part(parts.data());
+    visit(part.flag, parts.substr(kHeader, part.length));
+    parts.remove_prefix(std::min(part.size(), parts.size()));
+  }
+}
+
 void append_part(Buffer& out, Flag flag, Bytes payload) {
   out.push(kMagic);
   out.push<uint32_t>(flag << 29 | payload.size());
@@ -77,22 +87,19 @@ Frame any_frame(Dialect dialect, Bytes data, size_t limit) {
 }
 
 bool may_have_dropped_magic(Bytes parts) {
-  for (;;) {
-    const Part part(parts.data());
-    if (find_magic(parts.substr(kHeader, part.length), 0) != Bytes::npos) return false;
-    if (part.flag == kLast) return true;
-    if (part.length % 4) return false;
-    parts.remove_prefix(part.size());
-  }
+  bool may = true;
+  each_part(parts, [&](uint32_t flag, Bytes payload) {
+    may = may && (flag == kLast || payload.size() % 4 == 0) && find_magic(payload, 0) == Bytes::npos;
+  });
+  return may;
 }
 
 void join_parts(Bytes parts, bool restores_magic, std::string& out) {
-  for (out.clear(); !parts.empty();) {
-    const Part part(parts.data());
-    if (restores_magic && part.flag != kFirst) out += parts.substr(0, 4);
-    out += parts.substr(kHeader, part.length);
-    parts.remove_prefix(part.size());
-  }
+  out.clear();
+  each_part(parts, [&](uint32_t flag, Bytes payload) {
+    if (restores_magic && flag != kFirst) out.append(reinterpret_cast<const char*>(&kMagic), sizeof kMagic);
+    out += payload;
+  });
 }
 
 int64_t guess_first_record(Dialect dialect, Bytes data) {

@@ -54,6 +54,8 @@ struct Walk {
   std::string fault;         // Why no record begins at `end`.
 };
 
+constexpr size_t kRecordsAhead = 16;
+
 // Visits each whole record that begins before `stop`, with its number and offset.
 template <typename Visit>
 Walk walk(Dialect dialect, Bytes data, size_t stop, size_t most_rows, size_t limit, Visit visit) {
@@ -65,6 +67,8 @@ Walk walk(Dialect dialect, Bytes data, size_t stop, size_t most_rows, size_t lim
         done.needed = frame.size;
         break;
       }
+      // The next headers are fetched while this record is worked on, if records are alike.
+      __builtin_prefetch(data.data() + std::min(done.end + kRecordsAhead * frame.size, data.size() - 1));
       visit(frame, done.rows, done.end);
       done.end += frame.size;
     }

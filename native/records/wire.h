@@ -34,8 +34,16 @@ enum Wire : uint32_t { kVarint, kFixed64, kDelimited, kGroupStart, kGroupEnd, kF
 constexpr uint32_t tag_of(uint32_t number, Wire wire = kDelimited) { return number << 3 | wire; }
 constexpr size_t kLongestVarint = 10;
 
-inline uint64_t read_varint(const char*& at, const char* end) {
+[[gnu::always_inline]] inline uint64_t read_varint(const char*& at, const char* end) {
   if (at != end && static_cast<int8_t>(*at) >= 0) return static_cast<uint8_t>(*at++);
+  if (end - at >= 4) {  // Without a branch on the length, which is as good as random.
+    const auto word = load<uint32_t>(at), stops = ~word & 0x80808080;
+    if (stops) {
+      const uint32_t own = word & (stops ^ (stops - 1));
+      at += __builtin_ctz(stops) / 8 + 1;
+      return (own & 0x7f) | (own >> 1 & 0x3f80) | (own >> 2 & 0x1fc000) | (own >> 3 & 0xfe00000);
+    }
+  }
   uint64_t value = 0;
   for (unsigned shift = 0; shift < 64 && at != end; shift += 7) {
     const auto byte = static_cast<uint8_t>(*at++);

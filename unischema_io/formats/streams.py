@@ -76,7 +76,7 @@ def blocks_of(store: Store, file: DataFile, start: int = 0, stop: int | None = N
 def inflated(
     blocks: Iterable[bytes | pa.Buffer], url: str, window_bits: int = GZIP_OR_ZLIB
 ) -> Iterator[bytes]:
-    """Decompress gzip, of any number of members, or zlib. However well it was compressed, blocks are small."""
+    """Decompress gzip, of any number of members, or zlib. Blocks stay small, whatever the ratio."""
     inflater, is_between, count = zlib.decompressobj(window_bits), True, 0
     for block in blocks:
         pending = bytes(block)

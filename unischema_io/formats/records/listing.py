@@ -13,17 +13,17 @@ from unischema_io.errors import DatasetError, DecodeError
 from unischema_io.formats.base import FileListing
 from unischema_io.formats.records.dialects import Dialect
 from unischema_io.formats.records.locators import Locator, Origin
+from unischema_io.formats.records.mapping import open_range
 from unischema_io.formats.records.mxnet import MxnetImage
 from unischema_io.formats.records.stream import RecordOptions, RecordStream
 from unischema_io.formats.records.survey import Findings
 from unischema_io.formats.scanning import SPAN_BYTES, Span
-from unischema_io.formats.streams import GZIP_MAGIC, ByteStream, RangeStream, open_stream
+from unischema_io.formats.streams import GZIP_MAGIC, ByteStream, open_stream
 from unischema_io.storage.files import DataFile
 from unischema_io.storage.store import Store
 
 _EDGE_BYTES = 2**16
 _SAMPLE_ROWS, _SAMPLE_BYTES = 256, 2**20
-_CACHED_BLOCK = 2**20  # Stays in the CPU's cache between being read and being walked.
 
 ScanSpans = Callable[[int, int, Callable[[int, int, int | None], Span]], list[Span]]
 
@@ -31,7 +31,6 @@ ScanSpans = Callable[[int, int, Callable[[int, int, int | None], Span]], list[Sp
 class FileScan:
     def __init__(self, store: Store, file: DataFile, dialect: Dialect, options: RecordOptions) -> None:
         self._store, self._file, self._dialect, self._options = store, file, dialect, options
-        self._block = _CACHED_BLOCK if store.is_local else 2 * SPAN_BYTES
         size = min(file.size, _EDGE_BYTES)
         head, tail = store.read_ranges(file, [(0, size), (file.size - size, size)])
         self._digest = zlib.crc32(tail, zlib.crc32(head))
@@ -71,15 +70,13 @@ class FileScan:
 
     def _span(self, source: ByteStream, record: int, surveys: bool, stop: int = 2**62) -> Span:
         start, records, survey = source.position, self._records(source, record), RecordSurvey(False)
-        records.scan(self._block, survey if surveys else None, stop)
+        records.scan(SPAN_BYTES + _EDGE_BYTES, survey if surveys else None, stop)
         return Span(start, source.position, records.record - record, Findings.of(survey))
 
     def _scan_from(self, surveys: bool, start: int, stop: int, rows_before: int | None) -> Span:
-        source = RangeStream(self._store, self._file, start)
+        source = open_range(self._store, self._file, start)
         if rows_before is None:
-            first = guess_first_record(source.peek(_EDGE_BYTES), self._dialect.number)
-            if first < 0:
-                first = guess_first_record(source.peek(stop - start + _EDGE_BYTES), self._dialect.number)
+            first = guess_first_record(source.peek(stop - start + _EDGE_BYTES), self._dialect.number)
             if first < 0:
                 raise DatasetError("No record seems to begin here.")
             source.skip(first)
