@@ -90,7 +90,7 @@ def cells(column: Any) -> list[Any]:
     if isinstance(column, np.ma.MaskedArray):
         mask = np.ma.getmaskarray(column)
         inner = tuple(range(1, column.ndim))
-        holes, nulls = mask.any(inner).tolist(), mask.all(inner).tolist()
+        holes, nulls = np.asarray(mask.any(inner)).tolist(), np.asarray(mask.all(inner)).tolist()
         return [(None if nulls[i] else column[i]) if holes[i] else cell for i, cell in enumerate(column.data)]
     if isinstance(column, np.ndarray):
         return list(column)

@@ -42,7 +42,7 @@ class RowFeed(Protocol):
 
 
 class _Part(NamedTuple):
-    """A loaded run. Once shuffled, its i-th row is row `rows[i]` of batch `chunks[i]`, or of the only batch."""
+    """A loaded run. Shuffled, its i-th row is row `rows[i]` of batch `chunks[i]` (or of its only one)."""
 
     batches: list[Any]  # Packed if the run is shuffled.
     rows: np.ndarray = np.empty(0, np.int64)
@@ -171,7 +171,8 @@ class Feed:
         parts = [self._empty] * len(runs)
         for index, run in enumerate(runs.runs()):
             if unread[index]:
-                stream, before = self._streams.pop(index, None) or (self._open(run.piece), self._empty)
+                is_open = index in self._streams
+                stream, before = self._streams.pop(index) if is_open else (self._open(run.piece), self._empty)
                 key = None if window.key is None else window.part_key(index)
                 parts[index] = self._pool.read(self._load, stream, before, run, key)
                 if window.number + 1 < window.count:

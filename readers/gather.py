@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-import unischema_io._native as _native
 from unischema_io import arrays
+from unischema_io._native import PackedRows, gather, unpack_rows
 
 _VARIABLE = 0  # The native layout of binary and text with 64-bit offsets. Any other is a width in bytes.
 
@@ -16,7 +16,7 @@ class Packed(NamedTuple):
     """A batch of which most rows will be picked, with its narrow columns turned into rows."""
 
     packer: "Packer"
-    narrow: _native.PackedRows
+    narrow: PackedRows
     rest: pa.RecordBatch
 
 
@@ -29,12 +29,12 @@ class Packer:
         self.rest = [index for index, width in enumerate(widths) if width not in (1, 2, 4, 8)]
 
     def pack(self, batch: pa.RecordBatch) -> Packed:
-        narrow = _native.PackedRows(batch.__arrow_c_array__()[1], self.narrow, pa.allocate_buffer)
+        narrow = PackedRows(batch.__arrow_c_array__()[1], self.narrow, pa.allocate_buffer)
         return Packed(self, narrow, batch.select(self.rest))
 
 
 class Gatherer:
-    """Holds batches of one schema, all packed or none. Flat columns go natively, and others through pyarrow."""
+    """Holds batches of one schema, all packed or none. Flat columns go natively, others by pyarrow."""
 
     def __init__(self, batches: Sequence[pa.RecordBatch] | Sequence[Packed]) -> None:
         self._packs = [batch.narrow for batch in batches if isinstance(batch, Packed)]
@@ -57,9 +57,9 @@ class Gatherer:
 
     def take(self, chunks: np.ndarray, rows: np.ndarray) -> pa.RecordBatch:
         """Row `rows[i]` of batch `chunks[i]`, for each i, in buffers that nothing else refers to."""
-        gathered = _native.unpack_rows(self._packs, chunks, rows, pa.allocate_buffer) if self._packs else []
+        gathered = unpack_rows(self._packs, chunks, rows, pa.allocate_buffer) if self._packs else []
         if self._flat:
-            gathered += _native.gather(self._exported, self._flat, chunks, rows, pa.allocate_buffer)
+            gathered += gather(self._exported, self._flat, chunks, rows, pa.allocate_buffer)
         columns = [None] * len(self._types)
         for place, buffers in zip(self._places, gathered, strict=True):
             columns[place] = pa.Array.from_buffers(self._types[place], len(rows), buffers)

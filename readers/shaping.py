@@ -115,7 +115,7 @@ def _stacked(cells: list[np.ndarray], shapes: np.ndarray, field: UnischemaField,
         out = np.ma.array(out)
     if None in field.shape[1:]:
         for row, cell in enumerate(cells):
-            out[(row, *map(slice, cell.shape))] = cell
+            out[row][tuple(map(slice, cell.shape))] = cell
     else:
         for row, cell in enumerate(cells):
             out[row, : len(cell)] = cell

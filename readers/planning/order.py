@@ -4,7 +4,11 @@ import hashlib
 
 import numpy as np
 
-import unischema_io._native as _native
+from unischema_io._native import hash_each as fill_hash_each
+from unischema_io._native import merge_counts as fill_merge_counts
+from unischema_io._native import merge_order as fill_merge_order
+from unischema_io._native import permutation as fill_permutation
+from unischema_io._native import permute as fill_permute
 
 
 def derive_key(*parts: int | str) -> int:
@@ -15,7 +19,7 @@ def derive_key(*parts: int | str) -> int:
 
 def permutation(key: int, count: int) -> np.ndarray:
     out = np.empty(count, np.int64)
-    _native.permutation(key, out)
+    fill_permutation(key, out)
     return out
 
 
@@ -27,25 +31,25 @@ def permutation_range(key: int, count: int, start: int, stop: int) -> np.ndarray
 def permutation_at(key: int, count: int, positions: np.ndarray) -> np.ndarray:
     """Any positions of the permutation that `permutation_range` gives."""
     out = positions.astype(np.int64)
-    _native.permute(key, count, out)
+    fill_permute(key, count, out)
     return out
 
 
 def hash_each(key: int, values: np.ndarray) -> np.ndarray:
     out = np.empty(len(values), np.uint64)
-    _native.hash_each(key, values, out)
+    fill_hash_each(key, values, out)
     return out
 
 
 def merge_order(key: int, sizes: np.ndarray, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
     """For these positions of a random merge of sequences: which sequence is next, and which of its items."""
     sequences, ordinals = np.empty(stop - start, np.int32), np.empty(stop - start, np.int64)
-    _native.merge_order(key, sizes, start, sequences, ordinals)
+    fill_merge_order(key, sizes, start, sequences, ordinals)
     return sequences, ordinals
 
 
 def merge_counts(key: int, sizes: np.ndarray, position: int) -> np.ndarray:
     """How many items of each sequence that merge has taken before `position`."""
     out = np.empty(len(sizes), np.int64)
-    _native.merge_counts(key, sizes, position, out)
+    fill_merge_counts(key, sizes, position, out)
     return out

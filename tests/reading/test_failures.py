@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
-from tables import all_ids, ids_alone, numbered, our_threads, write_files
+from tables import all_ids, assert_whole_rows, ids_alone, numbered, our_threads, write_files
 
 from unischema_io import (
     CompressedImageCodec,
@@ -91,6 +91,27 @@ def test_a_flipped_bit_names_file_row_group_and_field(tmp_path, compression, fie
     file.write_bytes(content)
     with pytest.raises(DecodeError, match=rf"{file.name}, row group 1, field '{field}'"):
         list(make_batch_reader(tmp_path, 100))
+
+
+def test_a_flipped_bit_anywhere_gives_the_right_rows_or_an_error(tmp_path):
+    write_dataset(numbered(60), tmp_path, row_group_size_mb=0.002)
+    file = next(tmp_path.glob("*.parquet"))
+    content, rng, refused = file.read_bytes(), np.random.default_rng(0), 0
+    for place in rng.choice(len(content), 400, replace=False):
+        damaged = bytearray(content)
+        damaged[place] ^= 1 << rng.integers(8)
+        file.write_bytes(damaged)
+        try:
+            batch = next(make_batch_reader(tmp_path, 60, shuffle=False, reader_pool_type="dummy"))
+        except DecodeError as error:
+            refused += file.name in str(error)
+        else:
+            assert (
+                batch.id.tolist() == list(range(60))
+                and place < len(content) - pq.read_metadata(file).serialized_size
+            )
+            assert_whole_rows(batch)
+    assert refused > 300
 
 
 def test_a_file_that_vanishes_is_the_stores_own_error(tmp_path):

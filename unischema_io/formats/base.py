@@ -10,6 +10,7 @@ by a table with one row each:
   NaN), `nulls:f` and `nans:f` (int64). Null means unknown, and so does a missing column.
 """
 
+import builtins
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -42,7 +43,7 @@ class FileListing:
     schema: pa.Schema
     rows: list[int]
     bytes: list[int]
-    locators: list[bytes | None]
+    locators: list[builtins.bytes | None]
     digest: int = 0  # Tells this content from other content of the same size, wherever the file is copied.
     notes: Any = None  # JSON values for `FormatReader.settle`.
 

@@ -7,17 +7,35 @@ needs no footer and no decoding, and checks the very bytes that it hands on.
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-import unischema_io._native as _native
 from unischema_io import arrays
+from unischema_io._native import crc32_ranges
 from unischema_io.formats.base import Piece
 from unischema_io.storage.store import Store
 
-# A locator has one entry for each column of the file. A width of 0 marks a column that needs decoding.
 ENTRY = np.dtype([("start", "<i8"), ("width", "<u4"), ("crc", "<u4")])
+_LARGEST_HEADER = 4096
+
+
+class Locator(NamedTuple):
+    footer_crc: int | None  # Of the file's footer, which no page's checksum covers.
+    entries: (
+        np.ndarray
+    )  # For each column of the file, with a width of 0 if it needs decoding. Or none at all.
+
+    def to_bytes(self) -> bytes:
+        entries = self.entries.tobytes() if self.entries["width"].any() else b""
+        return (self.footer_crc or 0).to_bytes(4, "little") + entries
+
+    @classmethod
+    def of(cls, piece: Piece) -> "Locator":
+        if piece.locator is None:
+            return cls(None, np.empty(0, ENTRY))
+        return cls(int.from_bytes(piece.locator[:4], "little"), np.frombuffer(piece.locator[4:], ENTRY))
 
 
 def plain_values(column: pa.Array) -> np.ndarray | None:
@@ -32,7 +50,7 @@ def plain_values(column: pa.Array) -> np.ndarray | None:
 
 def checksums(data: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     out = np.empty(len(starts), np.uint32)
-    _native.crc32_ranges(data, starts, lengths, out)
+    crc32_ranges(data, starts, lengths, out)
     return out
 
 
@@ -59,9 +77,6 @@ def read_columns(
         ):
             columns[index] = _as_array(data.slice(offset, length), fields[index].type, piece.rows)
     return [columns[index] for index in range(len(fields))]
-
-
-_LARGEST_HEADER = 4096
 
 
 def _is_stored_as_is(kind: pa.DataType) -> bool:

@@ -27,22 +27,31 @@ def leaf_count(kind: pa.DataType) -> int:
     return sum(leaf_count(kind.field(i).type) for i in range(kind.num_fields)) or 1
 
 
+def footer_size(tail: pa.Buffer | bytearray) -> int:
+    """From a file's last bytes: how many the footer takes, with its length and the magic word."""
+    return int.from_bytes(tail[-8:-4], "little") + 8
+
+
 class Footer:
-    def __init__(self, store: Store, file: DataFile) -> None:
+    def __init__(self, store: Store, file: DataFile, crc: int | None) -> None:
         tail = _read_tail(store, file, _TAIL_BYTES)
         if tail[-4:].to_pybytes() != b"PAR1":
             raise DecodeError(
                 f"{store.url(file.path)} is not a Parquet file, or was cut off. "
                 "Remove it, or name the files to read with a glob such as '*.parquet'."
             )
-        self.size = int.from_bytes(tail[-8:-4].to_pybytes(), "little") + 8
+        self.size = footer_size(tail)
         if self.size > len(tail):
             tail = _read_tail(store, file, self.size)
         tail = tail[-self.size :]
+        self._digest = zlib.crc32(tail)
+        if crc not in (None, self._digest):
+            raise DecodeError(
+                f"{store.url(file.path)} is damaged: its footer is not the one that was written."
+            )
         parsed = pq.ParquetFile(pa.BufferReader(tail), **READ_OPTIONS)
         self.metadata = parsed.metadata
         self.schema = parsed.schema_arrow
-        self._digest = zlib.crc32(tail)
         self._store, self._file = store, file
 
     def listing(self) -> FileListing:

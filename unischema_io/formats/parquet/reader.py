@@ -32,8 +32,8 @@ class ParquetReader(FormatReader):
             _FOOTER_BYTES, getsizeof=lambda footer: min(footer.size, _FOOTER_BYTES // 4)
         )
         self._footer = cachetools.cached(
-            self._footers, key=lambda file: file, condition=threading.Condition()
-        )(lambda file: Footer(store, file))
+            self._footers, key=lambda file, crc=None: file, condition=threading.Condition()
+        )(lambda file, crc=None: Footer(store, file, crc))
 
     def list_pieces(self, file: DataFile) -> FileListing:
         return self._footer(file).listing()
@@ -54,10 +54,11 @@ class ParquetReader(FormatReader):
             first += len(batch)
 
     def _read_directly(self, piece: Piece, columns: pa.Schema) -> dict[str, pa.Array]:
-        if piece.locator is None:
+        entries = direct.Locator.of(piece).entries
+        if not len(entries):
             return {}
         positions = {name: position for position, name in enumerate(piece.file.columns)}
-        entries = np.frombuffer(piece.locator, direct.ENTRY)[[positions[name] for name in columns.names]]
+        entries = entries[[positions[name] for name in columns.names]]
         usable = np.flatnonzero(entries["width"])
         # On a remote store a mixed read would wait for two requests in turn.
         if not len(usable) or (len(usable) < len(entries) and not self.store.is_local):
@@ -67,7 +68,7 @@ class ParquetReader(FormatReader):
         return {field.name: column for field, column in zip(fields, found or (), strict=False)}
 
     def _decode(self, piece: Piece, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
-        footer = self._footer(piece.file)
+        footer = self._footer(piece.file, direct.Locator.of(piece).footer_crc)
         is_whole = batch_rows >= piece.rows
         ranges = footer.ranges(piece.index, names)
         if self.store.is_local:

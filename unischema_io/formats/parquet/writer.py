@@ -1,5 +1,7 @@
 """Writes plain Parquet, laid out for reading speed."""
 
+import zlib
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -7,7 +9,7 @@ import pyarrow.parquet as pq
 from unischema_io import arrays
 from unischema_io.formats.base import SCHEMA_KEY, FormatWriter
 from unischema_io.formats.parquet import direct
-from unischema_io.formats.parquet.footer import leaf_count
+from unischema_io.formats.parquet.footer import footer_size, leaf_count
 from unischema_io.schema import Unischema
 
 _MB = 2**20
@@ -17,7 +19,7 @@ class ParquetWriter(FormatWriter):
     extension = ".parquet"
 
     def __init__(self, sink: pa.NativeFile, schema: Unischema, compression: str | None) -> None:
-        self._sink = sink
+        self._sink = _Tapped(sink)
         self._schema = schema.as_arrow_schema().with_metadata({SCHEMA_KEY: schema.to_json()})
         self._leaves = _leaves(self._schema)
         self._tensors = {name for name, field in schema.fields.items() if field.shape}
@@ -42,7 +44,10 @@ class ParquetWriter(FormatWriter):
         self._locators.append(locator)
 
     def finish(self) -> list[bytes | None]:
-        (self._writer or self._open(self._schema.empty_table())).close()
+        writer = self._writer or self._open(self._schema.empty_table())
+        self._sink.kept = tail = bytearray()
+        writer.close()
+        footer_crc = zlib.crc32(tail[-footer_size(tail) :])
         first_leaves = np.cumsum([0, *map(len, self._leaves)]).tolist()
         for number, locator in enumerate(self._locators):
             group = self._footers[0].row_group(number)
@@ -50,7 +55,7 @@ class ParquetWriter(FormatWriter):
                 chunk = group.column(first_leaves[index])
                 end = chunk.data_page_offset + chunk.total_compressed_size
                 locator["start"][index] = end - group.num_rows * int(locator["width"][index])
-        return [locator.tobytes() if locator["width"].any() else None for locator in self._locators]
+        return [direct.Locator(footer_crc, entries).to_bytes() for entries in self._locators]
 
     def _open(self, first: pa.Table) -> pq.ParquetWriter:
         # A small piece gets one page a column, to be read directly. A large one must stream in small pages.
@@ -62,7 +67,7 @@ class ParquetWriter(FormatWriter):
         ]
         packed = [leaf.path for field, leaf in leaves if self._is_worth_packing(field, leaf)]
         self._writer = pq.ParquetWriter(
-            self._sink,
+            pa.PythonFile(self._sink, "w"),
             self._schema,
             compression=dict.fromkeys(packed, "snappy") if self._auto else self._compression,
             use_dictionary=packed,
@@ -85,6 +90,24 @@ class ParquetWriter(FormatWriter):
         if field.name in self._tensors:
             return False
         return leaf.physical_type == "BYTE_ARRAY" or not (self._auto or self._compression == "none")
+
+
+class _Tapped:
+    """Passes writes on, and can keep them, since pyarrow does not show the footer's bytes."""
+
+    closed = False
+
+    def __init__(self, sink: pa.NativeFile) -> None:
+        self._sink = sink
+        self.kept: bytearray | None = None
+
+    def write(self, data: bytes) -> None:
+        self._sink.write(data)
+        if self.kept is not None:
+            self.kept.extend(data)
+
+    def close(self) -> None:
+        """The sink is the caller's to close."""
 
 
 def _leaves(schema: pa.Schema) -> list[list[pq.ColumnSchema]]:
