@@ -85,11 +85,9 @@ def mxnet_steps(
     """The steps of MXNet's `CreateAugmenter`, from its arguments. They give float32, channels first."""
     if len(data_shape) != 3:
         raise ValueError(f"data_shape must be (channels, height, width), not {data_shape!r}")
-    if inter_method not in _OPENCV_FILTERS:
-        raise ValueError(f"inter_method must be one of {list(_OPENCV_FILTERS)}, not {inter_method!r}")
     if rand_resize and not rand_crop:
         raise ValueError("rand_resize=True needs rand_crop=True")
-    resampling: dict[str, Any] = {"interpolation": _OPENCV_FILTERS[inter_method], "antialias": False}
+    resampling = opencv_resampling(inter_method)
     crop = RandomAreaCrop if rand_resize else RandomCropOrZoom if rand_crop else CenterCropOrZoom
     steps: list[Step] = [Resize(resize, **resampling)] if resize > 0 else []
     steps.append(crop(data_shape[1:], **resampling))
@@ -108,6 +106,13 @@ def mxnet_steps(
     if mean is not None or std is not None:
         steps.append(Standardize(_levels(mean, Standardize.mean, 0), _levels(std, Standardize.std, 1)))
     return [*steps, Output("float32", channels_first=True)]
+
+
+def opencv_resampling(inter_method: int) -> dict[str, Any]:
+    """The keywords that make a step resample as this OpenCV code does."""
+    if inter_method not in _OPENCV_FILTERS:
+        raise ValueError(f"inter_method must be one of {list(_OPENCV_FILTERS)}, not {inter_method!r}")
+    return {"interpolation": _OPENCV_FILTERS[inter_method], "antialias": False}
 
 
 def _levels(given: Any, if_true: Any, if_absent: float) -> Any:

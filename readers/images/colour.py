@@ -19,8 +19,8 @@ _FROM_YIQ = np.array([[1, 0.956, 0.621], [1, -0.272, -0.647], [1, -1.107, 1.705]
 _LUMA = _TO_YIQ[0]
 _GREY = np.array([0.21, 0.72, 0.07])
 # The principal components of ImageNet's colours.
-_EIGENVALUES = np.array([55.46, 4.794, 1.148])
-_EIGENVECTORS = np.array([[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]])
+EIGENVALUES = np.array([55.46, 4.794, 1.148])
+EIGENVECTORS = np.array([[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]])
 
 
 class ColourStep(Step):
@@ -142,8 +142,8 @@ class RandomLighting(_Jitter):
     """AlexNet's PCA noise: add ImageNet's principal colours, with normal weights of deviation `amount`."""
 
     def affine(self, draws: Draws, mean: np.ndarray) -> Affine:
-        weights = draws.normal(3) * self.amount * _EIGENVALUES
-        return np.eye(3), (weights[:, None, :] * _EIGENVECTORS).sum(axis=2)
+        weights = draws.normal(3) * self.amount * EIGENVALUES
+        return np.eye(3), (weights[:, None, :] * EIGENVECTORS).sum(axis=2)
 
 
 @dataclass(frozen=True)
