@@ -93,7 +93,7 @@ def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
 def _tensor_in(storage: torch.UntypedStorage, start: int, like: np.ndarray) -> torch.Tensor:
     # Not a view, which would share its version count with the other columns.
     tensor = torch.empty(0, dtype=_torch_dtype(like.dtype), device=storage.device)
-    return tensor.set_(storage, start // like.itemsize, like.shape)
+    return tensor.set_(storage, start // like.itemsize, like.shape, ())
 
 
 @cache

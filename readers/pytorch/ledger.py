@@ -18,7 +18,8 @@ _PASSES_KEPT = 4  # A slow worker of an abandoned pass may turn up after the nex
 class Ledger:
     def __init__(self, upcoming: State) -> None:
         # A lock of the fork context could not be sent to a spawned worker.
-        self._memory: Any = multiprocessing.get_context("spawn").Array("c", _BYTES)
+        context: Any = multiprocessing.get_context("spawn")
+        self._memory = context.Array("c", _BYTES)
         self._memory.value = json.dumps({"upcoming": upcoming, "passes": [], "current": None}).encode()
 
     def restart(self, upcoming: State) -> None:
