@@ -7,6 +7,8 @@ from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, Literal
 
+from unischema_io.readers.image_sizing import with_sizing_steps
+
 
 @dataclass(frozen=True, repr=False)  # No repr, since storage_options may hold secrets.
 class ReaderOptions:
@@ -63,7 +65,7 @@ class ReaderOptions:
             raise TypeError(
                 f"Unknown option {name!r}." + (f" Did you mean {nearest[0]!r}?" if nearest else "")
             )
-        return cls(**keywords)
+        return cls(**with_sizing_steps(keywords))
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():

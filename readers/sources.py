@@ -11,19 +11,20 @@ import numpy as np
 
 from unischema_io.errors import SchemaError
 from unischema_io.formats.catalog import Catalog, constant_statistics
+from unischema_io.formats.locating import locate_data
 from unischema_io.formats.opening import build_catalog, folder_schema
 from unischema_io.formats.petastorm.metadata import with_petastorm_schemas
 from unischema_io.predicates import Predicate, Statistics, as_predicate
 from unischema_io.readers.options import ReaderOptions
 from unischema_io.schema import Unischema
 from unischema_io.storage.files import DataFile
-from unischema_io.storage.listing import locate
 from unischema_io.storage.partitions import partition_array
 
 
 def open_source(source: Any, options: ReaderOptions) -> Catalog:
-    store, listings = locate(source, options.storage_options, options.filesystem, options.version)
-    build = partial(build_catalog, store, format=options.format, format_options=options.format_options or {})
+    where = options.storage_options, options.filesystem, options.version
+    store, listings, format = locate_data(source, options.format, options.format_options, *where)
+    build = partial(build_catalog, store, format=format, format_options=options.format_options or {})
     if all(listing.manifest for listing in listings):
         return build(listings)
     listings = with_petastorm_schemas(store, listings)

@@ -23,6 +23,7 @@ from unischema_io.errors import (
     WorkerError,
 )
 from unischema_io.fields import UnischemaField
+from unischema_io.formats.locating import image_classes
 from unischema_io.indexes import (
     FieldNotNullIndexer,
     IntersectIndexSelector,
@@ -99,6 +100,7 @@ __all__ = [
     "col",
     "edit_field",
     "get_row_group_indexes",
+    "image_classes",
     "in_intersection",
     "in_lambda",
     "in_negate",

@@ -49,6 +49,15 @@ nb::list split_fields(Data row, nb::handle given) {
   return fields;
 }
 
+void count_fields(Data data, Table rows, nb::handle given, Vector<int64_t> counts) {
+  const Framing framing = framing_of(given);
+  nb::gil_scoped_release unlocked;
+  for (size_t index = 0; index < std::min(rows.shape(0), counts.size()); ++index) {
+    counts(index) = 0;
+    each_field(row_of(data, rows, index), framing, [&](std::string_view) { ++counts(index); });
+  }
+}
+
 // Adds to each column's kinds. A row with another number of fields adds nothing.
 void survey_fields(Data data, Table rows, nb::handle given, nb::handle spelled, Vector<uint32_t> kinds) {
   using Words = std::vector<std::string>;
@@ -97,6 +106,7 @@ bool parse_number_rows(Data data, Table rows, nb::handle given, nb::list describ
 void bind_text(nb::module_& module) {
   module.def("find_text_rows", &find_text_rows);
   module.def("split_fields", &split_fields);
+  module.def("count_fields", &count_fields);
   module.def("survey_fields", &survey_fields);
   module.def("parse_number_rows", &parse_number_rows);
 }

@@ -5,10 +5,15 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from unischema_io.formats.base import FormatReader, FormatWriter
+from unischema_io.formats.carbondata.reader import CarbonReader
+from unischema_io.formats.images import ImageReader
 from unischema_io.formats.parquet.reader import ParquetReader
 from unischema_io.formats.parquet.writer import ParquetWriter
 from unischema_io.formats.records import reader as record_readers
 from unischema_io.formats.records import writer as record_writers
+from unischema_io.formats.text.csv_reader import CsvReader
+from unischema_io.formats.text.json_reader import JsonReader
+from unischema_io.formats.text.reader import TextReader
 
 T = TypeVar("T")
 
@@ -21,6 +26,11 @@ _READERS: dict[str, type[FormatReader]] = {
     "mxnet-recordio": record_readers.MxnetImageReader,
     "mxnet-pb": record_readers.MxnetUnitReader,
     "tfrecord": record_readers.TFRecordReader,
+    "csv": CsvReader,
+    "jsonl": JsonReader,
+    "text": TextReader,
+    "images": ImageReader,
+    "carbondata": CarbonReader,
 }
 _WRITERS: dict[str, type[FormatWriter]] = {
     "parquet": ParquetWriter,

@@ -15,11 +15,12 @@ from unischema_io.errors import DatasetError, DecodeError
 from unischema_io.formats import format_of, reader_for
 from unischema_io.formats.base import FileListing, FormatReader
 from unischema_io.formats.catalog import Catalog, is_damage
+from unischema_io.formats.locating import locate_data
 from unischema_io.formats.petastorm.metadata import with_petastorm_schemas
 from unischema_io.formats.unify import unify
 from unischema_io.schema import Unischema
 from unischema_io.storage.files import DataFile
-from unischema_io.storage.listing import Listing, locate
+from unischema_io.storage.listing import Listing
 from unischema_io.storage.partitions import infer_partition_field
 from unischema_io.storage.store import Store
 
@@ -34,7 +35,9 @@ def open_catalog(
     version: int | None = None,
 ) -> Catalog:
     """List a source, and learn its schema and pieces: from its manifest, else from each file."""
-    store, listings = locate(source, storage_options, filesystem, version)
+    store, listings, format = locate_data(
+        source, format, format_options, storage_options, filesystem, version
+    )
     return build_catalog(store, with_petastorm_schemas(store, listings), format, format_options or {})
 
 

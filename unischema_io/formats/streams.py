@@ -38,6 +38,12 @@ class ByteStream:
         self._held = self._held[size:] if size < len(self._held) else _NOTHING
         self.position += size
 
+    def blocks(self, size: int = 2**20) -> Iterator[bytes]:
+        """Move through the rest of the stream."""
+        while len(data := self.peek(1 if self.stop is None else size)):
+            self.skip(len(data))
+            yield data.tobytes()
+
     def _extend(self, size: int) -> None:
         parts, count = [self._held] if len(self._held) else [], len(self._held)
         try:

@@ -93,7 +93,9 @@ class Store(ABC):
         """A seekable stream over the file."""
         return pa.PythonFile(RangeReader(self, file), mode="r")
 
-    def walk(self, path: str, selection: Selection | None = None) -> Tree:
+    def walk(
+        self, path: str, selection: Selection | None = None, hides: Callable[[str], bool] = is_hidden
+    ) -> Tree:
         """List everything below a folder, or a single file. A path that is not there gives an empty tree."""
         tree = Tree()
         level = [path]
@@ -103,12 +105,12 @@ class Store(ABC):
                 tree.files += [
                     file
                     for file in files
-                    if not is_hidden(name_of(file.path)) and (not selection or selection.holds(file.path))
+                    if not hides(name_of(file.path)) and (not selection or selection.holds(file.path))
                 ]
                 for child in folders:
                     if name_of(child) == METADATA:
                         tree.roots.add(folder)
-                    elif not is_hidden(name_of(child)) and (not selection or selection.may_hold(child)):
+                    elif not hides(name_of(child)) and (not selection or selection.may_hold(child)):
                         below.append(child)
             level = below
         if not tree.files and not tree.roots and (file := self.stat(path)):

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -14,7 +14,7 @@ from unischema_io.storage.folder import DatasetFolder, is_note
 from unischema_io.storage.local import BytesStore
 from unischema_io.storage.manifest import Manifest, is_unchanged
 from unischema_io.storage.partitions import parse_folders
-from unischema_io.storage.paths import METADATA, Selection, join, name_of, parent_of, relative
+from unischema_io.storage.paths import METADATA, Selection, is_hidden, join, name_of, parent_of, relative
 from unischema_io.storage.store import Location, Store, WritableStore, open_store, scheme_of
 
 Source = Location | bytes | bytearray | memoryview
@@ -35,6 +35,8 @@ def locate(
     storage_options: Mapping[str, Any] | None = None,
     filesystem: Any = None,
     version: int | None = None,
+    *,
+    hides: Callable[[str], bool] = is_hidden,
 ) -> tuple[Store, list[Listing]]:
     """Find the data files of a path, URL or glob, of a list of them, or of bytes."""
     single = isinstance(source, str | os.PathLike | bytes | bytearray | memoryview)
@@ -47,7 +49,7 @@ def locate(
         listings = [Listing([memory.stat(path) for path in memory.contents], None, "")]
     else:
         store, paths = _open_all(sources, storage_options, filesystem)
-        listings = _Finder(store, version).find_all(paths)
+        listings = _Finder(store, version, hides).find_all(paths)
     if version is not None and (plain := next((each for each in listings if not each.manifest), None)):
         raise DatasetError(
             f"version={version} needs a dataset with a manifest, and {store.url(plain.root)} has none"
@@ -77,8 +79,9 @@ def describe_paths(store: Store, paths: Sequence[str]) -> str:
 
 
 class _Finder:
-    def __init__(self, store: WritableStore, version: int | None) -> None:
+    def __init__(self, store: WritableStore, version: int | None, hides: Callable[[str], bool]) -> None:
         self._store = store
+        self._hides = hides
         self._version = version
         self._manifests: dict[str, Manifest | None] = {}
         self._enclosing_root = cache(self._find_enclosing_root)
@@ -100,9 +103,9 @@ class _Finder:
 
     def _find(self, path: str) -> list[Listing]:
         selection = Selection(path)
-        tree = self._store.walk(path)
+        tree = self._store.walk(path, None, self._hides)
         if not tree.files and not tree.roots and (glob := Selection.of_glob(path)):
-            selection, tree = glob, self._store.walk(glob.base, glob)
+            selection, tree = glob, self._store.walk(glob.base, glob, self._hides)
         is_file = len(tree.files) == 1 and tree.files[0].path == path
         base = parent_of(path) if is_file else selection.base
         enclosing = base if base in tree.roots else self._enclosing_root(base)

@@ -74,9 +74,11 @@ class S3Store(RemoteStore):
         head = self._look(self._call, path, operation="head_object") if "/" in path else None
         return DataFile(path, head["ContentLength"], head.get("ETag", "")) if head else None
 
-    def walk(self, path: str, selection: Selection | None = None) -> Tree:
+    def walk(
+        self, path: str, selection: Selection | None = None, hides: Callable[[str], bool] = is_hidden
+    ) -> Tree:
         if selection and "**" not in selection.pattern:
-            return super().walk(path, selection)
+            return super().walk(path, selection, hides)
         try:
             files = self._list(path, "")[0]
         except PermissionError:  # A public file may be read where nothing may be listed.
@@ -88,7 +90,7 @@ class S3Store(RemoteStore):
         tree = Tree()
         for file in sorted(files, key=lambda file: file.path):
             names = relative(file.path, path).split("/")
-            hidden = next((depth for depth, name in enumerate(names) if is_hidden(name)), None)
+            hidden = next((depth for depth, name in enumerate(names) if hides(name)), None)
             if hidden is None and (not selection or selection.holds(file.path)):
                 tree.files.append(file)
             elif hidden is not None and names[hidden] == METADATA:

@@ -1,0 +1,1 @@
+"""CarbonData V3 files, read without Java."""

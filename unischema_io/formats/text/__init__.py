@@ -1,0 +1,1 @@
+"""Formats with a row a line: CSV, JSON Lines and plain text."""

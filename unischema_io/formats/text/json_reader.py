@@ -1,0 +1,191 @@
+"""Reads JSON Lines: by pyarrow where that gives the values as written, and otherwise line by line."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+from unischema_io import arrays
+from unischema_io.codecs.columns import CONVERSION_ERRORS
+from unischema_io.codecs.types import is_list
+from unischema_io.errors import DecodeError
+from unischema_io.formats.text.findings import Findings, Kind
+from unischema_io.formats.text.framing import NOT_UTF8, Lines, Rows, failures
+from unischema_io.formats.text.options import JsonOptions
+from unischema_io.formats.text.reader import BLOCK_BYTES, Faults, Layout, LineReader
+
+_DEEPEST = 32  # What lies deeper is kept as text.
+_KINDS = {bool: Kind.BOOLEAN, float: Kind.FLOAT, str: Kind.TEXT, list: Kind.LIST, dict: Kind.OBJECT}
+_TEXT = pa.string(), pa.large_string()
+
+
+class JsonReader(LineReader):
+    extensions, options_type = (".jsonl", ".ndjson", ".json"), JsonOptions
+
+    def declared(self, layout: Layout) -> dict[str, pa.DataType]:
+        return dict(self.options.column_types)
+
+    def survey(self, rows: Rows, layout: Layout) -> Findings:
+        findings: Findings = {}
+        with suppress(ValueError):
+            table = _by_pyarrow(rows, None)
+            cells = zip(table.column_names, table.columns, strict=True)
+            return {"fields": {name: _of_column(arrays.single_array(each)) for name, each in cells}}
+        for row in range(len(rows)):
+            with suppress(ValueError):
+                _note(findings, _load(rows, row), 0)
+        return findings
+
+    def columns(
+        self, layout: Layout, findings: Findings, reopen: Callable[[], Lines]
+    ) -> dict[str, pa.DataType]:
+        if not findings.get("fields"):
+            lines = reopen()
+            rows = lines.peek(layout.framing, BLOCK_BYTES, most=1)
+            if len(rows):
+                fault = self.parse(rows, layout, pa.schema([]))[1].get(0, "it has no keys")
+                raise DecodeError(
+                    f"{lines.url} is not JSON Lines, which has one whole object on each line. "
+                    f"See line {rows.lines[0]}: {fault}."
+                )
+        return {name: self.options.column_types.get(name, pa.null()) for name in findings.get("fields", {})}
+
+    def parse(self, rows: Rows, layout: Layout, columns: pa.Schema) -> tuple[list[pa.Array], Faults]:
+        with suppress(ValueError, NotImplementedError):
+            return list(map(arrays.single_array, _by_pyarrow(rows, columns).columns)), {}
+        objects: list[dict[str, Any]] = []
+        faults: Faults = {}
+        for row in range(len(rows)):
+            try:
+                objects.append(_load(rows, row))
+            except ValueError as error:
+                objects.append({})
+                faults[row] = str(error)
+        return [_column([each.get(c.name) for each in objects], c, faults) for c in columns], faults
+
+
+def _by_pyarrow(rows: Rows, columns: pa.Schema | None) -> pa.Table:
+    import pyarrow.json
+
+    if not len(rows) or (rows.first_bytes != ord("{")).any():
+        raise ValueError("A line is no object.")
+    content = rows.joined()
+    table = pyarrow.json.read_json(
+        pa.BufferReader(content),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=content.size + 1),
+        pyarrow.json.ParseOptions(
+            explicit_schema=columns, unexpected_field_behavior="infer" if columns is None else "ignore"
+        ),
+    )
+    table.validate(full=True)  # The parser passes bytes that are not UTF-8.
+    if len(table) != len(rows):
+        raise ValueError("Objects and lines do not match.")
+    return table
+
+
+def _of_column(cells: pa.Array, depth: int = 1) -> Findings:
+    """Raises ValueError where pyarrow may have changed a value."""
+    import pyarrow.compute as pc
+
+    kind = cells.type
+    if cells.null_count == len(cells):
+        return {}
+    if depth >= _DEEPEST:
+        return {"kinds": Kind.TEXT}
+    if pa.types.is_list(kind):
+        return {"kinds": Kind.LIST, "item": _of_column(cells.flatten(), depth + 1)}
+    if pa.types.is_struct(kind):
+        parts = zip(kind, cells.flatten(), strict=True)
+        return {"kinds": Kind.OBJECT, "fields": {f.name: _of_column(part, depth + 1) for f, part in parts}}
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        return {"kinds": Kind.BOOLEAN if pa.types.is_boolean(kind) else Kind.TEXT}
+    low, high = pc.min_max(cells).as_py().values()
+    if pa.types.is_integer(kind):
+        return {"kinds": _of_integer(low) | _of_integer(high)}
+    if max(-low, high) >= 2**53:
+        raise ValueError("This may have been an integer.")
+    return {"kinds": Kind.FLOAT}
+
+
+def _of_integer(value: int) -> int:
+    if not -(2**63) <= value < 2**64:
+        return Kind.TEXT
+    beyond = Kind.BEYOND_FLOAT * (abs(value) > 2**53) | Kind.BEYOND_SIGNED * (value >= 2**63)
+    return Kind.INTEGER | Kind.NEGATIVE * (value < 0) | beyond
+
+
+def _note(findings: Findings, value: Any, depth: int) -> None:
+    if value is None:
+        return
+    kind = Kind.TEXT if depth >= _DEEPEST else _KINDS.get(type(value)) or _of_integer(value)
+    findings["kinds"] = findings.get("kinds", 0) | kind
+    for item in value if kind == Kind.LIST else ():
+        _note(findings.setdefault("item", {}), item, depth + 1)
+    for name, field in value.items() if kind == Kind.OBJECT else ():
+        _note(findings.setdefault("fields", {}).setdefault(name, {}), field, depth + 1)
+
+
+def _load(rows: Rows, row: int) -> dict[str, Any]:
+    """Raises ValueError, with what is wrong."""
+    try:
+        value = json.loads(rows.text(row).tobytes().decode(), object_pairs_hook=_object)
+    except UnicodeError:
+        raise ValueError(NOT_UTF8) from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not JSON at character {error.pos + 1} ({error.msg})") from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if not isinstance(value, dict):
+        raise ValueError("it is not a JSON object")
+    return value
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise ValueError(f"it has the key {next(key for key in keys if keys.count(key) > 1)!r} twice")
+    "".join(found).encode()  # Half of a surrogate pair cannot name a column.
+    return found
+
+
+def _column(values: list[Any], column: pa.Field, faults: Faults) -> pa.Array:
+    def build(start: int, stop: int) -> pa.Array:
+        try:
+            return pa.array([_fitted(value, column.type) for value in values[start:stop]], column.type)
+        except CONVERSION_ERRORS as error:
+            raise ValueError from error
+
+    with suppress(ValueError):
+        return build(0, len(values))
+    for row, _ in list(failures(build, 0, len(values))):
+        faults.setdefault(
+            row, f"{column.name!r} is {json.dumps(values[row])[:60]}, which is no {column.type}"
+        )
+        values[row] = None
+    return build(0, len(values))
+
+
+def _fitted(value: Any, kind: pa.DataType) -> Any:
+    """The value as `pa.array` takes it for this type. In a column of text, any other value is its JSON."""
+    if value is None:
+        return None
+    if kind in _TEXT:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if is_list(kind) and isinstance(value, list):
+        return [_fitted(item, kind.value_type) for item in value]
+    if pa.types.is_struct(kind) and isinstance(value, dict):
+        return {field.name: _fitted(value.get(field.name), field.type) for field in kind}
+    if pa.types.is_temporal(kind) and isinstance(value, str):
+        return pa.scalar(value).cast(kind)
+    if pa.types.is_decimal(kind):
+        return Decimal(str(value))
+    if pa.types.is_floating(kind) and type(value) is int:
+        return float(value)
+    is_cut = pa.types.is_integer(kind) and isinstance(value, float) and not value.is_integer()
+    if is_cut or pa.types.is_nested(kind) or isinstance(value, bool) != pa.types.is_boolean(kind):
+        raise TypeError("pyarrow would change this value without a word.")
+    return value
