@@ -60,6 +60,11 @@ class Prefetcher:
         self._running: deque[Future[_Done]] = deque()
         self._block_steps, self._in_flight = 1, 1  # Until a block has shown what a step costs.
 
+    @property
+    def ready(self) -> int:
+        """The blocks that wait to be taken."""
+        return sum(future.done() for future in self._running.copy())
+
     def next_block(self) -> list[Any] | None:
         """An item for each of the next steps, or None at the end."""
         self._top_up()

@@ -41,6 +41,10 @@ class TransformSpec:
         self.removed_fields = _names(removed_fields or ())
         self.selected_fields = None if selected_fields is None else _names(selected_fields)
 
+    def unchecked(self, field: UnischemaField, values: Any) -> np.ndarray | None:
+        """For subclasses: the column of a field outside `edit_fields`, if these values are to pass as they are."""
+        return None
+
 
 def edit_field(
     name: str, numpy_dtype: Any, shape: Sequence[int | None], nullable: bool = False

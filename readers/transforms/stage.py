@@ -74,6 +74,7 @@ class _Caller:
         self._func: Callable[[Any], Any] = spec.func or dict
         self._fields = result.fields
         self._unedited = {name for name, field in result.fields.items() if field == given.fields.get(name)}
+        self._spec, self._edited = spec, {entry[0] for entry in spec.edit_fields}
         self._declared = None if spec.selected_fields is not None else {*result.fields, *spec.removed_fields}
         is_auto = spec.batch_format == "auto"
         self._takes_frame = wants_frame(self._func) if is_auto else spec.batch_format == "pandas"
@@ -104,7 +105,7 @@ class _Caller:
                 columns[name] = block.columns[name]
                 continue
             try:
-                columns[name] = conform(field, found[name], for_rows)
+                columns[name] = self._conform(field, found[name], for_rows)
             except CellError as error:
                 problem = _misfit(field, error, found[name][error.index : error.index + 1])
                 raise _Failure(int(block.row_ids[error.index]), "", problem) from None
@@ -127,7 +128,9 @@ class _Caller:
             values = from_series(found[name], field) if hasattr(found[name], "iloc") else found[name]
             is_given = values is given.get(name)
             try:
-                column = values if is_given and self._needs_no_check(name, given) else conform(field, values)
+                column = (
+                    values if is_given and self._needs_no_check(name, given) else self._conform(field, values)
+                )
             except CellError as error:
                 problem = _misfit(field, error, values)
                 if count == step.sizes[0]:
@@ -136,6 +139,10 @@ class _Caller:
                 raise _Failure(first, f"row {error.index} of its result for {place}", problem) from None
             columns[name] = column if is_given else _copied(column, field)
         return replace(step, columns=columns, sizes=[count], row_ids=row_ids)
+
+    def _conform(self, field: UnischemaField, values: Any, for_rows: bool = False) -> Any:
+        column = None if field.name in self._edited else self._spec.unchecked(field, values)
+        return conform(field, values, for_rows) if column is None else column
 
     def _call(self, argument: Any, row_id: int, place: str, hint: str) -> Any:
         try:
