@@ -50,6 +50,7 @@ from unischema_io.read import make_batch_reader, make_reader
 from unischema_io.readers import augment
 from unischema_io.readers.mixing import WeightedSamplingReader
 from unischema_io.readers.ngram import NGram
+from unischema_io.readers.pipes import SageMakerPipe
 from unischema_io.readers.reader import Reader
 from unischema_io.readers.transforms import TransformSpec, edit_field, transform_schema
 from unischema_io.schema import Unischema, insert_explicit_nulls, match_unischema_fields
@@ -79,6 +80,7 @@ __all__ = [
     "Reader",
     "RowGroupIndexerBase",
     "RowGroupSelectorBase",
+    "SageMakerPipe",
     "ScalarCodec",
     "SchemaError",
     "SingleFieldIndexer",

@@ -14,6 +14,7 @@ import pyarrow as pa
 from unischema_io import arrays
 from unischema_io._native import count_fields, parse_number_rows
 from unischema_io.codecs.columns import with_nulls
+from unischema_io.errors import SchemaError
 from unischema_io.formats.text.framing import NOT_UTF8, Rows
 from unischema_io.formats.text.options import CsvOptions
 from unischema_io.formats.text.reader import Faults, Layout, as_text, converted
@@ -30,6 +31,8 @@ def parse_rows(
     rows: Rows, layout: Layout, columns: pa.Schema, options: CsvOptions
 ) -> tuple[list[pa.Array], Faults]:
     index_of = {name: index for index, name in enumerate(layout.names)}
+    if missing := [name for name in columns.names if name not in index_of]:
+        raise SchemaError(f"The header has changed, and no longer has the column {missing[0]!r}.")
     types = {index_of[column.name]: column.type for column in columns}
     if not (options.max_field_length or options.thousands_separator or options.nan_values):
         is_usual = options.decimal_point == "." and not any(map(_NUMBER.match, options.null_values))

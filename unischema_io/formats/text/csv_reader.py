@@ -29,11 +29,7 @@ class CsvReader(LineReader):
         self._given = options
 
     def begin(self, lines: Lines) -> Layout:
-        layout = read_header(lines, self.options)
-        # With one column, a value may well be the same as the name.
-        return (
-            layout if len(layout.names) > 1 else layout._replace(framing=layout.framing._replace(header=""))
-        )
+        return read_header(lines, self.options)
 
     def declared(self, layout: Layout) -> dict[str, pa.DataType]:
         options = self.options
@@ -113,7 +109,7 @@ class CsvReader(LineReader):
         row, _ = first_failure(lines, layout, check)
         value = fields_of(row.text(0), layout.framing)[layout.names.index(name)].decode().strip()
         return DecodeError(
-            f"{lines.url}, line {row.lines[0]} has {value!r} in column {name!r}, which may be a number with a "
-            'decimal comma or with thousands. Say which in format_options: {"decimal_point": ","} or '
+            f"{lines.url}, line {row.lines[0]} has {value!r} in column {name!r}, which may be a number with "
+            'a decimal comma or with thousands. Say which in format_options: {"decimal_point": ","} or '
             f'{{"thousands_separator": ","}}. To keep it as text: {{"column_types": {{{name!r}: "string"}}}}.'
         )

@@ -35,8 +35,8 @@ class Framing(NamedTuple):
     allows_quoted_new_lines: bool = True
     skips_blank_lines: bool = True
     longest: int = LONGEST_LINE
-    header: str = ""  # A row with this text is bad,
-    drops_header: bool = False  # or is no row at all.
+    header: str = ""  # A row with this text is bad, unless it is dropped.
+    drops_header: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,9 @@ class Rows:
     def faults(self) -> dict[int, str]:
         codes = self.table[:, 4]
         return {row: _FAULTS[codes[row]] for row in np.flatnonzero(codes).tolist()}
+
+    def without_faults(self) -> "Rows":
+        return self[self.table[:, 4] == 0] if self.table[:, 4].any() else self
 
     def text(self, row: int) -> np.ndarray:
         return self.data[self.table[row, 0] : self.table[row, 1]]

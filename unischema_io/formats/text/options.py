@@ -131,5 +131,5 @@ def _arrow_type(given: Any) -> pa.DataType:
         return pa.from_numpy_dtype(np.dtype(given))
     except (TypeError, ValueError, NotImplementedError):
         raise ValueError(
-            f'{given!r} is no column type. Give a NumPy or Arrow type, or a name such as "float32" or "string".'
+            f'{given!r} is no column type. Give a NumPy or Arrow type, or a name such as "float32".'
         ) from None

@@ -73,6 +73,8 @@ class LineReader(ScanningReader):
     def scan(self, file: DataFile) -> FileListing:
         lines = self._open(file)
         layout = self.begin(lines)
+        if len(layout.names) == 1:  # A value may well be the same as its column's name.
+            layout = layout._replace(framing=layout.framing._replace(header=""))
         start, first_line = lines.source.position, lines.line
         if isinstance(lines.source, RangeStream):
             passed: dict[int, tuple[int, int]] = {}  # By start, the end and the lines of each span.
@@ -173,7 +175,7 @@ class LineReader(ScanningReader):
         findings: Findings = {}
         for rows in lines.take(layout.framing, self._block, stop):
             count += len(rows)
-            findings = joined([findings, self.survey(rows[rows.table[:, 4] == 0], layout)])
+            findings = joined([findings, self.survey(rows.without_faults(), layout)])
         return Span(start, lines.source.position, count, findings)
 
     def _scan_from(
