@@ -111,6 +111,7 @@ def materialize_dataset_carbon(
 def _translated(
     url: Any,
     shuffle_blocklets: bool = True,
+    blocklet_selector: Any = None,
     reader_engine: str | None = None,
     key: str | None = None,
     secret: str | None = None,
@@ -137,7 +138,7 @@ def _translated(
             store["config_kwargs"] = {"proxies": {"http": address, "https": address}}
         given = {name: value for name, value in store.items() if value}
         keywords["storage_options"] = {**given, **(keywords.get("storage_options") or {})}
-    return {"shuffle_row_groups": shuffle_blocklets, **keywords}
+    return {"shuffle_row_groups": shuffle_blocklets, "rowgroup_selector": blocklet_selector, **keywords}
 
 
 def _credentials(client: Any) -> dict[str, Any]:

@@ -42,7 +42,7 @@ class TransformSpec:
         self.selected_fields = None if selected_fields is None else _names(selected_fields)
 
     def unchecked(self, field: UnischemaField, values: Any) -> np.ndarray | None:
-        """For subclasses: the column of a field outside `edit_fields`, if these values are to pass as they are."""
+        """For subclasses: the column of a field outside `edit_fields`, if its values may pass unchecked."""
         return None
 
 

@@ -15,7 +15,7 @@ _KIND = digest("pickled value")
 
 
 class LocalDiskCache(CacheBase):
-    """Pickles values into a subfolder of `path` that only this user can open. Once full, it keeps what it has."""
+    """Pickles values into a subfolder of `path` for this user alone. When full, it keeps what it has."""
 
     def __init__(
         self,

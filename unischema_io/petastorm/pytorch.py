@@ -1,4 +1,4 @@
-"""Petastorm's three PyTorch loaders. The reader's workers make whole batches; no row passes through Python."""
+"""Petastorm's three PyTorch loaders. The reader's workers make whole batches for them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace

@@ -113,6 +113,9 @@ class Reader(reader.Reader):
         self.last_row_consumed = False
         self._cleans_up = (given["cache_extra_settings"] or {}).get("cleanup", False)
 
+    def __enter__(self) -> "Reader":
+        return self
+
     @property
     def stopped(self) -> bool:
         """Whether `stop` was called."""
@@ -157,11 +160,11 @@ class Reader(reader.Reader):
 
     def _layout(self, form: Form, engine: Engine) -> Layout:
         layout = super()._layout(form, engine)
-        if layout.batch_size and self.shard_count > 1:
-            # No batch can be shortened to keep the ranks in step, so they may differ by one row.
-            if layout.batch_size == 1 or engine.rows.counts.sum() < self.shard_count:
-                return replace(layout, batch_size=None)
-        return layout
+        if layout.batch_size is None or self.shard_count == 1:
+            return layout
+        # Where no batch can be shortened to keep the ranks in step, they differ by one row.
+        is_rigid = layout.batch_size == 1 or engine.rows.counts.sum() < self.shard_count
+        return replace(layout, batch_size=None) if is_rigid else layout
 
     def _refill(self) -> None:
         try:

@@ -31,7 +31,7 @@ def tf_tensors(reader: Readable, shuffling_queue_capacity: int = 0, min_after_de
 
 
 def with_petastorm_types(dataset: adapter.ReaderDataset) -> Any:
-    """The dataset with the types that Petastorm gives: no small unsigned integers, and times in nanoseconds."""
+    """The dataset in Petastorm's types: no small unsigned integers, and times in nanoseconds."""
     reader = dataset.reader
     if not any(_differs(field, reader) for field in reader.schema.fields.values()):
         return dataset

@@ -40,7 +40,7 @@ class TransformSpec(transforms.TransformSpec):
             return None
         entry = edit_entry(field.name, cells[0], is_column=False, nullable=field.nullable)
         warnings.warn(f"The transform changes {field.name!r}. Say so in edit_fields: {entry}.", stacklevel=1)
-        return values.copy() if is_column else objects(map(_own, values), len(values))
+        return np.asanyarray(values).copy() if is_column else objects(map(_own, values), len(values))
 
 
 def _holds_numbers(cell: Any) -> bool:

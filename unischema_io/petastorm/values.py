@@ -64,7 +64,6 @@ def _numpy_text(cell: Any, kind: type) -> Any:
     plain, nul = (str, "\0") if kind is np.str_ else (bytes, b"\0")
     if type(cell) is plain:
         return kind(cell) if cell[-1:] != nul else cell
-    if type(cell) is np.ndarray and cell.dtype == object:
-        if all(isinstance(item, plain) and item[-1:] != nul for item in cell.flat):  # type: ignore[index]
-            return cell.astype(kind)
-    return cell
+    if type(cell) is not np.ndarray or cell.dtype != object:
+        return cell
+    return cell.astype(kind) if all(isinstance(s, plain) and s[-1:] != nul for s in cell.flat) else cell

@@ -13,7 +13,7 @@ def build_rowgroup_index(
     indexers: Iterable[indexes.RowGroupIndexerBase],
     hdfs_driver: str = "libhdfs3",
 ) -> None:
-    """Replace the dataset's indexes. This process reads the indexed fields, so `spark_context` may be None."""
+    """Replace the dataset's indexes. This process reads the indexed fields, and needs no Spark."""
     indexes.build_rowgroup_index(dataset_url, indexers)
 
 

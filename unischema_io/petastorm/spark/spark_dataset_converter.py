@@ -29,7 +29,7 @@ def make_spark_converter(
     compression_codec: str | None = None,
     dtype: str | None = "float32",
 ) -> "SparkDatasetConverter":
-    """Copy a DataFrame, or the Parquet at a URL, below the session's `PARENT_CACHE_DIR_URL_CONF` until exit."""
+    """Copy a DataFrame, or the Parquet at a URL, below `PARENT_CACHE_DIR_URL_CONF` until exit."""
     if isinstance(df, str):
         df = require("pyspark.sql", "spark").SparkSession.builder.getOrCreate().read.parquet(df)
     setting = SparkDatasetConverter.PARENT_CACHE_DIR_URL_CONF
