@@ -86,7 +86,7 @@ def test_every_field_type_from_an_rdd_is_read_by_all_tools(spark, shuffle, tmp_p
         (column.name, column.dataType.simpleString()) for column in schema.as_spark_schema()
     ]
     assert sorted(row.id for row in by_spark.collect()) == list(range(6))
-    by_duckdb = duckdb.execute("from read_parquet(?)", [f"{tmp_path}/spark/*.parquet"]).to_arrow_table()
+    by_duckdb = duckdb.read_parquet(f"{tmp_path}/spark/*.parquet").to_arrow_table()
     assert sorted(by_duckdb["id"].to_pylist()) == list(range(6))
 
 
