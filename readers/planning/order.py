@@ -23,6 +23,21 @@ def permutation(key: int, count: int) -> np.ndarray:
     return out
 
 
+def spread_permutation(key: int, count: int) -> np.ndarray:
+    """A random permutation of which every stretch is spread evenly over `range(count)`.
+
+    Halves alternate, quarters within them, and so on, each pair in a random order (Owen's scrambling). On
+    sorted data a window then holds the classes in their true proportions, which a uniform draw often misses.
+    """
+    starts, sizes = np.zeros(1, np.int64), np.array([count])
+    while len(starts) < count:
+        leads_left = (hash_each(derive_key(key, len(starts)), starts) & np.uint64(1)).astype(bool)
+        leading, following = (sizes + 1) // 2, sizes // 2
+        starts = np.concatenate([starts + following * ~leads_left, starts + leading * leads_left])
+        sizes = np.concatenate([leading, following])
+    return starts[:count]
+
+
 def permutation_range(key: int, count: int, start: int, stop: int) -> np.ndarray:
     """A stretch of a permutation too large to hold. It is not the one that `permutation` gives."""
     return permutation_at(key, count, np.arange(start, stop))

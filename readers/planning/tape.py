@@ -76,7 +76,8 @@ class Tape:
         return list(map(Run, *(array.tolist() for array in self._arrays())))
 
     def permuted(self, key: int) -> "Tape":
-        return self[order.permutation(key, len(self))]
+        """In a random order that takes from all parts of the dataset in turn."""
+        return self[np.argsort(self.pieces, kind="stable")[order.spread_permutation(key, len(self))]]
 
     def cut(self, ranges: Iterable[tuple[int, int]]) -> list["Tape"]:
         """The rows at each range of positions."""

@@ -118,6 +118,15 @@ def test_ranks_keep_their_share_only_when_asked():
         assert (sorted(first) != sorted(second)) == reshard
 
 
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_windows_of_sorted_data_hold_every_class(ranks):
+    layout = Layout(ranks, 128, "keep", 256 * MB, 8 * MB)
+    for seed in range(20):
+        plan = planner_of([1000] * 600, seed=seed).plan(0, (), layout, 0)
+        for window, _, _ in plan.windows(0, plan.steps.most):
+            assert len(set(window.parts.pieces // 60)) == 10
+
+
 def test_the_next_seed_is_not_the_next_epoch():
     layout = Layout(1, 8, "keep", MB, MB)
     plans = [planner_of([20] * 5, seed=seed).plan(epoch, (), layout, 0) for seed, epoch in [(0, 1), (1, 0)]]
@@ -133,6 +142,7 @@ def test_permutations_are_uniform(permute):
 
 def test_orders_never_change_because_checkpoints_rely_on_them():
     key = order.derive_key("tape", 7, 1)
+    assert order.spread_permutation(key, 6).tolist() == [1, 5, 2, 3, 0, 4]
     assert order.permutation(key, 8).tolist() == [4, 1, 7, 3, 5, 0, 2, 6]
     assert order.permutation_range(key, 10**9, 5, 8).tolist() == [902593091, 137847222, 218108347]
     assert order.merge_order(key, np.array([9000, 5, 20000]), 15000, 15004)[1].tolist() == [
