@@ -119,12 +119,12 @@ def test_ranks_keep_their_share_only_when_asked():
 
 
 @pytest.mark.parametrize("ranks", [1, 3])
-def test_windows_of_sorted_data_hold_every_class(ranks):
+def test_full_windows_of_sorted_data_hold_every_class(ranks):
     layout = Layout(ranks, 128, "keep", 256 * MB, 8 * MB)
     for seed in range(20):
         plan = planner_of([1000] * 600, seed=seed).plan(0, (), layout, 0)
-        for window, _, _ in plan.windows(0, plan.steps.most):
-            assert len(set(window.parts.pieces // 60)) == 10
+        *full, _ = (window for window, _, _ in plan.windows(0, plan.steps.most))
+        assert {len(set(window.parts.pieces // 60)) for window in full} == {10}
 
 
 def test_the_next_seed_is_not_the_next_epoch():
