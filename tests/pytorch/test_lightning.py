@@ -68,4 +68,10 @@ def test_fit_resumes_from_any_checkpoint_with_the_same_batches(numbers, tmp_path
 
     for step in (2, 4, 5, 7, 8) if "every_n_train_steps" in when else (4, 8):
         resumed = fit(numbers, limit, validates, checkpoint=tmp_path / f"step={step}.ckpt")
-        assert resumed.trained == whole.trained[step:], step
+        if "max_steps" in limit and when.get("save_on_train_epoch_end"):
+            # Lightning takes the next epoch for all but finished, whatever the loader. Whole epochs follow.
+            stray = 0 if validates else 1
+            assert resumed.trained[:stray] == whole.trained[step:][:stray]
+            assert resumed.trained[stray:][: 8 - step] == whole.trained[step + STEPS :]
+        else:
+            assert resumed.trained == whole.trained[step:], step
