@@ -127,6 +127,12 @@ class Reader(Iterator[Any]):
 
     take = __next__  # For adapters: the next item, in their form.
 
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """The rest of the pass, for DuckDB, polars and other consumers of Arrow. The reader does not move."""
+        from unischema_io.readers.interop import to_arrow
+
+        return to_arrow(self).__arrow_c_stream__(requested_schema)
+
     def __enter__(self) -> "Reader":
         return self
 

@@ -48,6 +48,7 @@ from unischema_io.predicates import (
 )
 from unischema_io.read import make_batch_reader, make_reader
 from unischema_io.readers import augment
+from unischema_io.readers.interop import to_arrow, to_dlpack, to_pandas, to_scipy
 from unischema_io.readers.mixing import WeightedSamplingReader
 from unischema_io.readers.ngram import NGram
 from unischema_io.readers.pipes import SageMakerPipe
@@ -115,6 +116,10 @@ __all__ = [
     "make_batch_reader",
     "make_reader",
     "match_unischema_fields",
+    "to_arrow",
+    "to_dlpack",
+    "to_pandas",
+    "to_scipy",
     "transform_schema",
     "verify_dataset",
     "write_dataset",

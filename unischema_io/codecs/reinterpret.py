@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from unischema_io.codecs import ListCodec, ScalarCodec, TensorCodec, codec_for
+from unischema_io.codecs import CompressedImageCodec, ListCodec, ScalarCodec, TensorCodec, codec_for
 from unischema_io.codecs.registry import UnknownCodec, codec_name
 from unischema_io.codecs.tensor import has_header
 from unischema_io.codecs.types import is_bytes, is_text
@@ -18,7 +18,8 @@ def reinterpret(stored: UnischemaField, given: UnischemaField) -> UnischemaField
     before = codec_for(stored)
     column = before.storage_type(stored)
     is_opaque = isinstance(before, ScalarCodec) and stored.numpy_dtype is np.bytes_
-    if is_opaque or (given.codec is not None and (_is_users(before) or _is_users(given.codec))):
+    wants_files = isinstance(before, CompressedImageCodec) and given.numpy_dtype is np.bytes_
+    if is_opaque or wants_files or (given.codec is not None and (_is_users(before) or _is_users(given.codec))):
         # Only the user knows what these cells mean.
         field = given._replace(nullable=stored.nullable)
     elif isinstance(before, ScalarCodec) and isinstance(given.codec, ScalarCodec) and not given.shape:

@@ -1,0 +1,133 @@
+"""Batches for other libraries: pandas, SciPy, DLPack, and anything that reads an Arrow stream."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from unischema_io.arrays import allocate, wrap
+from unischema_io.codecs import ListCodec, ScalarCodec, SparseCodec, codec_for
+from unischema_io.codecs.base import Codec
+from unischema_io.codecs.columns import with_nulls
+from unischema_io.errors import SchemaError
+from unischema_io.extras import require
+from unischema_io.fields import UnischemaField
+from unischema_io.readers.adapter import Adapter, as_reader, tensor_values
+from unischema_io.readers.blocks import Block, Form
+from unischema_io.readers.readable import Readable
+from unischema_io.readers.reader import Reader
+from unischema_io.readers.recipe import Recipe
+from unischema_io.readers.transforms.frames import to_frame
+
+_ALIGNMENT = 64  # With less, TensorFlow aborts the process.
+_MIXED_ROWS = 1024  # In a record batch of a mix or a pipe of rows.
+
+
+def to_pandas(batch: Any) -> Any:
+    """A batch as a data frame. Arrays become cells, and integers with nulls take pandas' nullable types."""
+    return to_frame(_columns(batch))
+
+
+def to_scipy(batch: Any, fields: str | Sequence[str] | None = None) -> Any:
+    """Fields of a batch, all by default, side by side in one CSR matrix. Each cell is flattened."""
+    sparse, columns = require("scipy.sparse", "sparse"), _columns(batch)
+    parts = []
+    for name in [fields] if isinstance(fields, str) else fields or columns:
+        column = columns[name]
+        if isinstance(column, np.ndarray):
+            values = _numbers(name, column)
+            values = values.astype(np.float32) if values.dtype == np.float16 else values
+            column = sparse.csr_matrix(values.reshape(len(values), prod(values.shape[1:])))
+        parts.append(column)
+    return parts[0] if len(parts) == 1 else sparse.hstack(parts, format="csr")
+
+
+def to_dlpack(batch: Any) -> dict[str, Any]:
+    """A DLPack capsule for each field. It shares the batch's memory where that is writable and aligned."""
+    capsules = {}
+    for name, column in _columns(batch).items():
+        values = _numbers(name, column)
+        if values.ctypes.data % _ALIGNMENT:
+            values, unaligned = allocate(values.shape, values.dtype), values
+            values[...] = unaligned
+        capsules[name] = values.__dlpack__()
+    return capsules
+
+
+def to_arrow(reader: Readable) -> pa.RecordBatchReader:
+    """The rest of a reader's pass as record batches of decoded values, without any padding.
+
+    The reader does not move, so each stream has the same rows. A mix or a pipe does move.
+    """
+    if as_reader(reader).ngram is not None:
+        raise ValueError("An Arrow stream has no place for an NGram's offsets. Iterate over the reader itself.")
+    fields = [field._replace(nullable=True) for field in reader.schema.fields.values()]
+    kinds = (_as_arrow(field, np.empty(0, field.dtype)).type for field in fields)
+    schema = pa.schema(zip(reader.schema.fields, kinds, strict=True))
+    form = Form(partial(_record_batches, fields, schema), True, reader.form.batch_size)
+    if isinstance(reader, Reader):
+        batches = _from_twin(reader, reader.state_dict(), form)
+    else:
+        batches = iter(Adapter(reader, form._replace(batch_size=form.batch_size or _MIXED_ROWS)))
+    return pa.RecordBatchReader.from_batches(schema, batches)
+
+
+def _from_twin(reader: Reader, state: Mapping[str, Any], form: Form) -> Iterator[pa.RecordBatch]:
+    # An SQL engine opens a stream for the schema alone, and two at once for a self-join.
+    last_batch = reader.options.last_batch if reader.batched_output else "pad"  # Which never refuses.
+    with Recipe.of(reader).open(last_batch=last_batch) as twin:
+        twin.converted(form)
+        twin.load_state_dict(state)
+        yield from iter(partial(twin.take, form), None)
+
+
+def _record_batches(fields: Sequence[UnischemaField], schema: pa.Schema, block: Block) -> list[pa.RecordBatch]:
+    columns = [_as_arrow(field, block.columns[field.name]) for field in fields]
+    whole = pa.RecordBatch.from_arrays(columns, schema=schema)[: len(block.row_ids) - block.padding]
+    stops = np.cumsum(block.sizes).tolist()
+    return [whole.slice(stop - size, size) for size, stop in zip(block.sizes, stops, strict=True)]
+
+
+def _as_arrow(field: UnischemaField, column: Any) -> pa.Array:
+    is_plain = field.dtype.kind in "biuf" and not isinstance(field.codec, SparseCodec)
+    if not is_plain or None in field.shape or 0 in field.shape:
+        codec = _codec_for_sql(field)
+        return codec.logical_column(field, codec.encode_column(field, column))
+    items = np.asarray(column).ravel()
+    holes = np.ma.getmaskarray(column) if np.ma.is_masked(column) else None
+    array = wrap(items.astype(np.float32) if items.dtype == np.float16 else items)  # DuckDB has no float16.
+    if holes is not None:
+        array = with_nulls(array.filter(wrap(~holes.ravel())), holes.ravel())
+    for axis in reversed(range(len(field.shape))):
+        nulls = None if axis or holes is None else wrap(holes.reshape(len(holes), -1).all(axis=1))
+        array = pa.FixedSizeListArray.from_arrays(array, field.shape[axis], mask=nulls)
+    return array
+
+
+def _codec_for_sql(field: UnischemaField) -> Codec:
+    """The field's own codec if it stores values as they are, and else one that does."""
+    codec = codec_for(field)
+    if isinstance(codec, ScalarCodec | SparseCodec) or field.numpy_dtype is np.object_:
+        return codec
+    if isinstance(codec, ListCodec) and field.dtype.kind in "OMm":  # It knows their precision or zone.
+        return codec
+    return ListCodec() if field.shape else ScalarCodec()
+
+
+def _columns(batch: Any) -> Mapping[str, Any]:
+    columns = batch._asdict() if hasattr(batch, "_asdict") else batch
+    if not isinstance(columns, Mapping) or not all(getattr(each, "ndim", 0) for each in columns.values()):
+        raise TypeError("Pass one batch of make_batch_reader, or a dict of some of its columns.")
+    return columns
+
+
+def _numbers(name: str, column: Any) -> np.ndarray:
+    if not isinstance(column, np.ndarray) or column.dtype.kind in "OSU":
+        raise SchemaError(
+            f"Field {name!r} is not a dense array of numbers. Leave it out, or if its cells differ in shape, "
+            f"give the reader pad={{{name!r}: value}}."
+        )
+    return tensor_values(name, column)
