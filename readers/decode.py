@@ -11,6 +11,7 @@ from unischema_io import arrays
 from unischema_io.codecs import DataframeColumnCodec, codec_for
 from unischema_io.codecs.base import Share
 from unischema_io.codecs.columns import objects
+from unischema_io.codecs.registry import UnknownCodec
 from unischema_io.errors import CellError, SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.inference import schema_of_stored
@@ -48,6 +49,8 @@ class Decoder:
         ] = {}  # For `cache_decoded`: each field's `CachedPixels.run`.
         fields = []
         for name, field in stored.fields.items():
+            if isinstance(field.codec, UnknownCodec):
+                field.codec.decode_column(field, pa.nulls(0))  # It raises, before anything is read.
             pipeline = self.images.get(name)
             self._columns[name] = (
                 partial(_augment, pipeline) if pipeline else partial(_decode, codec_for(field), field)
