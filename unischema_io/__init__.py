@@ -1,64 +1,67 @@
 """From Spark and Dask to a training loop: plain Parquet, read fast and exactly."""
 
-from unischema_io.codecs import (
-    ArrowCodec,
-    CompressedImageCodec,
-    CompressedNdarrayCodec,
-    DataframeColumnCodec,
-    ListCodec,
-    NdarrayCodec,
-    ScalarCodec,
-    SparseCodec,
-    TensorCodec,
-)
-from unischema_io.errors import (
-    CheckpointError,
-    DatasetError,
-    DecodeError,
-    EncodeError,
-    NoDataAvailableError,
-    SchemaError,
-    TimestampError,
-    TransformError,
-    WorkerError,
-)
-from unischema_io.fields import UnischemaField
-from unischema_io.formats.locating import image_classes
-from unischema_io.indexes import (
-    FieldNotNullIndexer,
-    IntersectIndexSelector,
-    RowGroupIndexerBase,
-    RowGroupSelectorBase,
-    SingleFieldIndexer,
-    SingleIndexSelector,
-    UnionIndexSelector,
-    build_rowgroup_index,
-    get_row_group_indexes,
-)
-from unischema_io.inference import infer_schema
-from unischema_io.predicates import (
-    PredicateBase,
-    col,
-    in_intersection,
-    in_lambda,
-    in_negate,
-    in_pseudorandom_split,
-    in_reduce,
-    in_set,
-)
-from unischema_io.read import make_batch_reader, make_reader
-from unischema_io.readers import augment
-from unischema_io.readers.interop import to_arrow, to_dlpack, to_pandas, to_scipy
-from unischema_io.readers.mixing import WeightedSamplingReader
-from unischema_io.readers.ngram import NGram
-from unischema_io.readers.pipes import SageMakerPipe
-from unischema_io.readers.reader import Reader
-from unischema_io.readers.transforms import TransformSpec, edit_field, transform_schema
-from unischema_io.schema import Unischema, insert_explicit_nulls, match_unischema_fields
-from unischema_io.write import write_dataset
-from unischema_io.writing.indexing import index_dataset
-from unischema_io.writing.task import WriteSummary
-from unischema_io.writing.verifying import Verification, verify_dataset
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from unischema_io.codecs import (
+        ArrowCodec,
+        CompressedImageCodec,
+        CompressedNdarrayCodec,
+        DataframeColumnCodec,
+        ListCodec,
+        NdarrayCodec,
+        ScalarCodec,
+        SparseCodec,
+        TensorCodec,
+    )
+    from unischema_io.errors import (
+        CheckpointError,
+        DatasetError,
+        DecodeError,
+        EncodeError,
+        NoDataAvailableError,
+        SchemaError,
+        TimestampError,
+        TransformError,
+        WorkerError,
+    )
+    from unischema_io.fields import UnischemaField
+    from unischema_io.formats.locating import image_classes
+    from unischema_io.indexes import (
+        FieldNotNullIndexer,
+        IntersectIndexSelector,
+        RowGroupIndexerBase,
+        RowGroupSelectorBase,
+        SingleFieldIndexer,
+        SingleIndexSelector,
+        UnionIndexSelector,
+        build_rowgroup_index,
+        get_row_group_indexes,
+    )
+    from unischema_io.inference import infer_schema
+    from unischema_io.predicates import (
+        PredicateBase,
+        col,
+        in_intersection,
+        in_lambda,
+        in_negate,
+        in_pseudorandom_split,
+        in_reduce,
+        in_set,
+    )
+    from unischema_io.read import make_batch_reader, make_reader
+    from unischema_io.readers import augment
+    from unischema_io.readers.interop import to_arrow, to_dlpack, to_pandas, to_scipy
+    from unischema_io.readers.mixing import WeightedSamplingReader
+    from unischema_io.readers.ngram import NGram
+    from unischema_io.readers.pipes import SageMakerPipe
+    from unischema_io.readers.reader import Reader
+    from unischema_io.readers.transforms import TransformSpec, edit_field, transform_schema
+    from unischema_io.schema import Unischema, insert_explicit_nulls, match_unischema_fields
+    from unischema_io.write import write_dataset
+    from unischema_io.writing.indexing import index_dataset
+    from unischema_io.writing.task import WriteSummary
+    from unischema_io.writing.verifying import Verification, verify_dataset
 
 __version__ = "0.1.0"
 
@@ -124,3 +127,41 @@ __all__ = [
     "verify_dataset",
     "write_dataset",
 ]
+
+# The modules above, the light and common ones first. None is loaded until a name is asked for.
+_HOMES = (
+    "errors",
+    "fields",
+    "codecs",
+    "schema",
+    "inference",
+    "predicates",
+    "readers",
+    "read",
+    "write",
+    "formats.locating",
+    "indexes",
+    "readers.interop",
+    "readers.mixing",
+    "readers.ngram",
+    "readers.pipes",
+    "readers.reader",
+    "readers.transforms",
+    "writing.indexing",
+    "writing.task",
+    "writing.verifying",
+)
+
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for an export.
+
+    def __getattr__(name: str) -> object:
+        if name in __all__:
+            for home in _HOMES:
+                module = __import__(f"{__name__}.{home}", fromlist=[name])
+                if hasattr(module, name):
+                    return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
