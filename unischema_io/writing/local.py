@@ -36,12 +36,12 @@ class LocalEngine:
             self._items = [self._whole]
         elif isinstance(data, pa.Table | pa.RecordBatch):
             self._whole, self._items = data, [data]
-        elif hasattr(data, "__arrow_c_stream__"):
-            stream = pa.RecordBatchReader.from_stream(data)
-            self._items, self._declared = stream, stream.schema
         elif isinstance(getattr(data, "schema", None), Unischema):
             self._items = map(batch_columns, data) if getattr(data, "batched_output", False) else data
             self._declared = data.schema
+        elif hasattr(data, "__arrow_c_stream__"):
+            stream = pa.RecordBatchReader.from_stream(data)
+            self._items, self._declared = stream, stream.schema
         elif isinstance(data, Iterable) and not isinstance(data, str | bytes):
             self._items = data
         else:
