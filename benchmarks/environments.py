@@ -59,6 +59,18 @@ class Environment:
             raise Unavailable(f"{self.name} could not be installed: {complaint.splitlines()[-1]}")
 
 
+class OldestEnvironment(Environment):
+    """The one in which the tests run MXNet. Unlike the others, it has our library too."""
+
+    def python(self, install: bool = True) -> str:
+        python = CHECKOUT / "build" / "venv-mxnet" / "bin" / "python"
+        if install:
+            self._install_step([sys.executable, "tests/oldest.py"])
+        elif not python.exists():
+            raise Unavailable(f"the {self.name} environment is not installed")
+        return str(python)
+
+
 def run_quietly(command: list[str]) -> str:
     """What the command printed if it failed, else nothing."""
     done = subprocess.run(command, cwd=CHECKOUT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
@@ -68,6 +80,7 @@ def run_quietly(command: list[str]) -> str:
 CURRENT = Environment("current")
 DALI = Environment("dali", ["torch", "numpy", "nvidia-dali-cuda120"])
 LANCE = Environment("lance", ["torch", "numpy", "pylance"])
+MXNET = OldestEnvironment("mxnet")
 PETASTORM = Environment(
     "petastorm",
     [
