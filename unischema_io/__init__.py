@@ -9,6 +9,7 @@ if TYPE_CHECKING:
         CompressedNdarrayCodec,
         DataframeColumnCodec,
         ListCodec,
+        MxnetArrayCodec,
         NdarrayCodec,
         ScalarCodec,
         SparseCodec,
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
         get_row_group_indexes,
     )
     from unischema_io.inference import infer_schema
+    from unischema_io.packing import pack_images
     from unischema_io.predicates import (
         PredicateBase,
         col,
@@ -77,6 +79,7 @@ __all__ = [
     "FieldNotNullIndexer",
     "IntersectIndexSelector",
     "ListCodec",
+    "MxnetArrayCodec",
     "NGram",
     "NdarrayCodec",
     "NoDataAvailableError",
@@ -119,6 +122,7 @@ __all__ = [
     "make_batch_reader",
     "make_reader",
     "match_unischema_fields",
+    "pack_images",
     "to_arrow",
     "to_dlpack",
     "to_pandas",
@@ -150,6 +154,7 @@ _HOMES = (
     "writing.indexing",
     "writing.task",
     "writing.verifying",
+    "packing",
 )
 
 if not TYPE_CHECKING:  # A type checker would take any misspelt name for an export.

@@ -4,7 +4,6 @@
 
 #include "records/columns.h"
 #include "records/encoder.h"
-#include "records/mapping.h"
 #include "records/survey.h"
 
 namespace unischema {
@@ -15,14 +14,11 @@ using Data = Vector<const uint8_t>;
 
 Bytes bytes_of(const Data& data) { return {reinterpret_cast<const char*>(data.data()), data.size()}; }
 
-// Runs `work` on the bytes without the GIL. They may be those of a mapped file.
+// Runs `work` on the bytes without the GIL.
 template <typename Work>
 auto with_bytes(const Data& data, Work work) {
   nb::gil_scoped_release unlocked;
-  const GuardedData guarded(bytes_of(data));
-  const auto result = work(guarded.data);
-  guarded.check();
-  return result;
+  return work(bytes_of(data));
 }
 
 Dialect dialect_of(unsigned number) {
@@ -136,8 +132,6 @@ void bind_records(nb::module_& module) {
   module.def(
       "masked_crc32c", [](Data data, bool by_table) { return masked_crc32c(bytes_of(data), by_table); },
       "data"_a, "by_table"_a);
-  module.def("guard_mappings", &guard_mappings);
-  nb::exception<VanishedData>(module, "VanishedData");
 }
 
 }  // namespace unischema

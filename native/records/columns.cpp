@@ -113,6 +113,7 @@ nb::tuple Column::finish() const {
 inline size_t Column::add_items(const Feature& feature) {
   if (is_integer(slot_.type) && is_integer(feature.type)) return add_integers(feature);
   if (may_be_bytes_ && feature.type == Type::kBytes) return add_number_bytes(feature);
+  if (slot_.type != feature.type && !feature.count()) return 0;  // Writers often guess an empty list's type.
   if (slot_.type != feature.type) differs(name_of(feature.type), name_of(slot_.type));
   if (is_string(slot_.type)) return add_strings(feature);
   values_.append(feature.values);

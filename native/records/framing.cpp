@@ -48,7 +48,6 @@ Frame recordio_frame(Bytes data, size_t limit) {
   }
 }
 
-// The lengths are not trusted again, as a mapped file may change between two looks.
 template <typename Visit>
 void each_part(Bytes parts, Visit visit) {
   while (parts.size() >= kHeader) {

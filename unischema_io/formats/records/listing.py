@@ -12,13 +12,13 @@ from unischema_io._native import RecordSurvey, guess_first_record, scan_records
 from unischema_io.errors import DatasetError, DecodeError
 from unischema_io.formats.base import FileListing
 from unischema_io.formats.records.dialects import Dialect
+from unischema_io.formats.records.lists import read_index
 from unischema_io.formats.records.locators import Locator, Origin
-from unischema_io.formats.records.mapping import open_range
 from unischema_io.formats.records.mxnet import MxnetImage
 from unischema_io.formats.records.stream import RecordOptions, RecordStream
 from unischema_io.formats.records.survey import Findings
 from unischema_io.formats.scanning import SPAN_BYTES, Span
-from unischema_io.formats.streams import GZIP_MAGIC, ByteStream, open_stream
+from unischema_io.formats.streams import GZIP_MAGIC, ByteStream, RangeStream, open_stream
 from unischema_io.storage.files import DataFile
 from unischema_io.storage.store import Store
 
@@ -37,7 +37,7 @@ class FileScan:
         self._is_compressed = is_compressed(np.frombuffer(head, np.uint8), dialect)
 
     def listing(self, scan_spans: ScanSpans) -> FileListing:
-        """The schema is left to `settle`, which finds `Findings` and whether they are of a sample in `notes`."""
+        """The schema is left to `settle`. `notes` has the `Findings`, and whether they are of a sample."""
         options, size = self._options, self._file.size
         indexed = None if self._is_compressed or options.full_scan else self._indexed_spans()
         is_sample = options.raw or bool(indexed) or (self._dialect.is_regular and not options.full_scan)
@@ -74,7 +74,7 @@ class FileScan:
         return Span(start, source.position, records.record - record, Findings.of(survey))
 
     def _scan_from(self, surveys: bool, start: int, stop: int, rows_before: int | None) -> Span:
-        source = open_range(self._store, self._file, start)
+        source = RangeStream(self._store, self._file, start)
         if rows_before is None:
             first = guess_first_record(source.peek(stop - start + _EDGE_BYTES), self._dialect.number)
             if first < 0:
@@ -92,12 +92,13 @@ class FileScan:
         """No record could be parsed, so the file is of another kind, and there is no schema to read it by."""
         records = self._records(open_stream(self._store, self._file, self._is_compressed), 0)
         raise DecodeError(
-            f"Cannot read {self._store.url(self._file.path)} as {self._dialect.name}. See {records.first_fault()}. "
+            f"Cannot read {self._store.url(self._file.path)} as {self._dialect.name}. "
+            f"See {records.first_fault()}. "
             'Name another format, or get the records unparsed with format_options={"raw": True}.'
         )
 
     def _indexed_spans(self) -> list[Span] | None:
-        """The same spans as a scan would find, from the `.idx` of a large file of images, if both ends agree."""
+        """The spans that a scan would find, from the `.idx` of a large file of images, if its ends agree."""
         file = self._file
         if (
             type(self._dialect) is not MxnetImage
@@ -108,11 +109,9 @@ class FileScan:
         index = self._store.stat(f"{file.path.removesuffix('.rec')}.idx")
         if index is None:
             return None
-        lines = self._store.read_ranges(index, [(0, index.size)])[0].to_pybytes().splitlines()
+        content = self._store.read_ranges(index, [(0, index.size)])[0].to_pybytes()
         try:
-            offsets = np.unique(
-                np.array([int(line.rpartition(b"\t")[2]) for line in lines if line], np.int64)
-            )
+            offsets = np.unique(np.array([offset for _, offset in read_index(content, index.path)], np.int64))
             if not len(offsets) or offsets[0] or offsets[-1] >= file.size:
                 return None
             _, firsts, counts = np.unique(offsets // SPAN_BYTES, return_index=True, return_counts=True)
@@ -123,13 +122,13 @@ class FileScan:
                 self._scan_from(False, span.start, (span.start // SPAN_BYTES + 1) * SPAN_BYTES, 0)
                 for span in ends
             ]
-        except (ValueError, OverflowError, DecodeError):  # A scan will find the truth, or the damage.
+        except (OverflowError, DecodeError):  # A scan will find the truth, or the damage.
             return None
         return spans if [span[:3] for span in found] == [span[:3] for span in ends] else None
 
 
 def is_compressed(head: np.ndarray, dialect: Dialect) -> bool:
-    """Whether content that starts so is gzip or zlib. TensorFlow's compressed files have no name of their own."""
+    """Whether content that starts so is gzip or zlib. TensorFlow does not name its files by that."""
     start = head[:3].tobytes()
     is_zlib = len(start) == 3 and start[0] & 0x8F == 8 and int.from_bytes(start[:2], "big") % 31 == 0
     if start != GZIP_MAGIC and not is_zlib:

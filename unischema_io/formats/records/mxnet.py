@@ -87,9 +87,9 @@ class MxnetImage(MxnetUnit):
         items = [slot[:3] for each in carriers for slot in each.slots if slot.section != Section.HEADER]
         if items != [(Section.DATA, b"0", Type.BYTES)] or any(field.name == "reserve" for field in fields):
             raise SchemaError(
-                "An MXNet image record holds `id`, `label` and one field of encoded images, but the fields are "
-                f"{[field.name for field in fields]}. Give the images a CompressedImageCodec, and write other "
-                'fields with format="mxnet-pb"'
+                "An MXNet image record holds `id`, `label` and one field of encoded images, but the "
+                f"fields are {[field.name for field in fields]}. Give the images a CompressedImageCodec, "
+                'and write other fields with format="mxnet-pb"'
             )
         return carriers
 
@@ -133,6 +133,6 @@ def _item_carrier(place: Place, field: UnischemaField) -> Carrier:
     if is_text(stored) or is_bytes(stored):
         return Single(place, field, Type.TEXT if is_text(stored) else Type.BYTES)
     raise SchemaError(
-        f"An MXNet record holds text, bytes, images and dense arrays of {', '.join(map(str, CODES))}, but not "
-        f'{field!r}. Change its type, or write format="recordio-protobuf"'
+        f"An MXNet record holds text, bytes, images and dense arrays of {', '.join(map(str, CODES))}, "
+        f'but not {field!r}. Change its type, or write format="recordio-protobuf"'
     )

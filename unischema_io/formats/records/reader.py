@@ -15,7 +15,6 @@ from unischema_io.formats.base import SCHEMA_KEY, FileListing, Piece
 from unischema_io.formats.records.dialects import Dialect, Example, SageMaker
 from unischema_io.formats.records.listing import FileScan
 from unischema_io.formats.records.locators import Locator, Origin
-from unischema_io.formats.records.mapping import naming_vanished, open_range
 from unischema_io.formats.records.mxnet import MxnetImage, MxnetUnit
 from unischema_io.formats.records.stream import RAW_FIELD, Projection, RecordOptions, RecordStream
 from unischema_io.formats.records.survey import Findings
@@ -23,6 +22,7 @@ from unischema_io.formats.scanning import ScanningReader
 from unischema_io.formats.streams import (
     RAW_DEFLATE,
     ByteStream,
+    RangeStream,
     blocks_of,
     inflated,
     open_stream,
@@ -44,8 +44,7 @@ class RecordReader(ScanningReader):
         self._projection = cachetools.cached(cachetools.LRUCache(64), lock=threading.Lock())(self._project)
 
     def scan(self, file: DataFile) -> FileListing:
-        with naming_vanished(self.store.url(file.path)):
-            return FileScan(self.store, file, self.dialect, self.options).listing(self.scan_spans)
+        return FileScan(self.store, file, self.dialect, self.options).listing(self.scan_spans)
 
     def settle(self, found: Sequence[FileListing]) -> Sequence[FileListing]:
         """A file that carries a schema keeps it. The others share one."""
@@ -72,10 +71,6 @@ class RecordReader(ScanningReader):
         return f"record {Locator.from_bytes(piece.locator).first_record + row}"
 
     def read(self, piece: Piece, columns: pa.Schema, batch_rows: int) -> Iterator[pa.RecordBatch]:
-        with naming_vanished(self.store.url(piece.file.path)):
-            yield from self._read(piece, columns, batch_rows)
-
-    def _read(self, piece: Piece, columns: pa.Schema, batch_rows: int) -> Iterator[pa.RecordBatch]:
         place, url = Locator.from_bytes(piece.locator), self.store.url(piece.file.path)
         size = place.stop - place.start
         is_whole = size <= _WHOLE_PIECE and batch_rows >= piece.rows
@@ -107,7 +102,7 @@ class RecordReader(ScanningReader):
         if place.origin == Origin.WRITTEN_DEFLATED:
             blocks = blocks_of(self.store, file, place.stored_start, place.stored_stop)
             return ByteStream(inflated(blocks, self.store.url(file.path), RAW_DEFLATE), place.start)
-        return open_range(self.store, file, place.start, place.stop)
+        return RangeStream(self.store, file, place.start, place.stop)
 
     def _verify(self, piece: Piece, place: Locator, source: ByteStream, is_whole: bool) -> None:
         """A piece that is held whole is left in `source`. A larger one is read once more."""
@@ -118,8 +113,8 @@ class RecordReader(ScanningReader):
         if crc != place.crc:
             raise DecodeError(
                 f"{self.store.url(piece.file.path)} is damaged: its checksum is wrong somewhere from record "
-                f"{place.first_record} at byte {place.start} to record {place.first_record + piece.rows - 1}, "
-                f"which ends at byte {place.stop}."
+                f"{place.first_record} at byte {place.start} to record "
+                f"{place.first_record + piece.rows - 1}, which ends at byte {place.stop}."
             )
 
 

@@ -1,9 +1,8 @@
 """Walks the records of any stream of bytes, to count them or to parse them into batches."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
-from numbers import Integral
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from unischema_io._native import RecordSurvey, parse_records, scan_records
 from unischema_io.errors import CellError, DecodeError
 from unischema_io.fields import UnischemaField
 from unischema_io.formats.bad_rows import mark_bad_rows
+from unischema_io.formats.options import FormatOptions
 from unischema_io.formats.records.carriers import Single
 from unischema_io.formats.records.dialects import Dialect
 from unischema_io.formats.records.slots import Parsed, Place, Section
@@ -26,22 +26,15 @@ _PAST_THE_STOP = 2**14  # Mostly enough for the record that a scan's stretch end
 
 
 @dataclass(frozen=True)
-class RecordOptions:
+class RecordOptions(FormatOptions):
     """The `format_options` of the record formats."""
 
     raw: bool = False  # Each payload is a row, unparsed.
     full_scan: bool = False  # Neither the first records nor an index stand in for the rest.
     max_record_bytes: int = 2**29
 
-    @classmethod
-    def checked(cls, options: Mapping[str, Any]) -> "RecordOptions":
-        known = [field.name for field in fields(cls)]
-        if unknown := [name for name in options if name not in known]:
-            raise ValueError(f"Record files take the format_options {known}, but got {unknown}.")
-        limit = options.get("max_record_bytes", 1)
-        if not isinstance(limit, Integral) or not 0 < int(limit) < 2**63:
-            raise ValueError(f"max_record_bytes must be a whole number above 0, but is {limit!r}.")
-        return cls(**options)
+    def __post_init__(self) -> None:
+        self.check_count("max_record_bytes", 1)
 
 
 class Projection:

@@ -120,7 +120,17 @@ def _of_commonest_type(forms: list[Form]) -> list[Form]:
     by_type = defaultdict(list)
     for form in forms:
         by_type[Type.INT64 if form.type == Type.UINT64 else form.type, form.is_sparse].append(form)
-    return max(by_type.values(), key=_records)
+    chosen = max(by_type.values(), key=lambda own: (not all(map(_is_empty, own)), _records(own)))
+    if chosen[0].is_sparse:
+        return chosen
+    return chosen + [
+        form._replace(type=chosen[0].type) for form in forms if _is_empty(form) and form not in chosen
+    ]
+
+
+def _is_empty(form: Form) -> bool:
+    """Writers often guess the type of an empty list, so it says nothing."""
+    return not form.most[0] and not form.is_sparse
 
 
 def _sizes(forms: list[Form]) -> list[int | None]:

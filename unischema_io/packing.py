@@ -1,0 +1,142 @@
+"""Packs a folder of images, or those that a `.lst` names, into MXNet's image records, as `im2rec` does."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from unischema_io.codecs import CompressedImageCodec
+from unischema_io.cores import usable_cores
+from unischema_io.errors import CellError, EncodeError
+from unischema_io.fields import UnischemaField
+from unischema_io.formats import images
+from unischema_io.formats.records.lists import ListedImage, read_image_list
+from unischema_io.readers.options import check_choice, whole_number
+from unischema_io.schema import Unischema
+from unischema_io.storage.listing import locate
+from unischema_io.storage.paths import join, parent_of
+from unischema_io.storage.store import Location, WritableStore, open_store
+from unischema_io.write import write_dataset
+from unischema_io.writing.task import WriteSummary
+
+_IMAGES_AT_ONCE = 256
+
+_log = logging.getLogger("unischema_io")
+
+
+def pack_images(
+    source: Location,
+    url: Location,
+    *,
+    root: Location | None = None,
+    resize: int | None = None,
+    center_crop: bool = False,
+    quality: int | None = None,
+    encoding: str | None = None,
+    on_bad_rows: str = "raise",
+    source_storage_options: Mapping[str, Any] | None = None,
+    **write_options: Any,
+) -> WriteSummary:
+    """Write images as a dataset of `id`, `label` and `image`, in `.rec` files with their `.idx`.
+
+        pack_images("photos", "data/photos", resize=256, quality=90, shuffle=True)
+
+    A JPEG or PNG file is stored unchanged, unless one of the four options below asks for more.
+
+    Args:
+        source: a folder, whose sorted subfolders give the labels, or a `.lst` file of ids, labels and paths.
+        url: the dataset's folder.
+        root: what the paths of a `.lst` are relative to. By default it is the folder of that file.
+        resize: the length that the short side gets.
+        center_crop: whether to keep only the central square.
+        quality: that of JPEG, 95 by default.
+        encoding: "jpeg", the default, or "png".
+        on_bad_rows: "raise", or "skip" to leave out files that are missing or are no images.
+        source_storage_options: passed to fsspec for `source`.
+        write_options: those of `write_dataset`, such as `mode`, `shuffle` or `format="mxnet-pb"`.
+    """
+    check_choice("on_bad_rows", on_bad_rows, ("raise", "skip"))
+    codec = CompressedImageCodec(encoding or "jpeg", 95 if quality is None else quality)
+    packer = _Packer(
+        UnischemaField("image", np.uint8, (None, None, 3), codec),
+        None if resize is None else whole_number("resize", resize, 1),
+        center_crop,
+        encodes=center_crop or (resize, quality, encoding) != (None, None, None),
+    )
+    store, path = open_store(source, source_storage_options)
+    if path.lower().endswith(".lst"):
+        listed = read_image_list(store.read_bytes(path), store.url(path))
+        folder = parent_of(path) if root is None else open_store(root, source_storage_options)[1]
+    else:
+        listed, folder = _list_folder(source, source_storage_options)
+    widths = {len(image.labels) for image in listed}
+    shape = () if widths <= {1} else (widths.pop() if len(widths) == 1 else None,)
+    fields = [UnischemaField("id", np.int64), UnischemaField("label", np.float32, shape), packer.field]
+    row_of = partial(_row, store, folder, packer, bool(shape), on_bad_rows == "skip")
+    write_options.setdefault("format", "mxnet-recordio")
+    return write_dataset(_in_parallel(row_of, listed), url, Unischema("images", fields), **write_options)
+
+
+@dataclass(frozen=True)
+class _Packer:
+    field: UnischemaField
+    resize: int | None
+    center_crop: bool
+    encodes: bool
+
+    def pack(self, content: bytes) -> bytes:
+        content = self.field.codec.encode(self.field, images.as_jpeg_or_png(content))
+        if not self.encodes:
+            return content
+        from PIL import Image
+
+        image = Image.fromarray(self.field.codec.decode(self.field, content))
+        short = min(image.size)
+        if self.center_crop:
+            left, top = (image.width - short) // 2, (image.height - short) // 2
+            image = image.crop((left, top, left + short, top + short))
+        width, height = (side * (self.resize or short) // short for side in image.size)
+        return self.field.codec.encode(self.field, image.resize((width, height), Image.Resampling.BILINEAR))
+
+
+def _list_folder(source: Location, options: Mapping[str, Any] | None) -> tuple[list[ListedImage], str]:
+    store, listings = locate(source, options, hides=images.is_hidden_among_images)
+    found = images.find_images(store, listings)
+    labels = {name: label for label, name in enumerate(images.class_names(found))}
+    if labels and (stray := next((image for image in found if not image.class_name), None)):
+        raise EncodeError(
+            f"{store.url(stray.file.path)} is in no class's folder, so it has no label. Move it."
+        )
+    listed = [
+        ListedImage(id, [labels.get(each.class_name or "", 0)], each.path) for id, each in enumerate(found)
+    ]
+    return listed, listings[0].root
+
+
+def _row(
+    store: WritableStore, folder: str, packer: _Packer, is_vector: bool, skips: bool, image: ListedImage
+) -> dict[str, Any] | None:
+    path = image.path if image.path.startswith("/") else join(folder, image.path)
+    try:
+        content = packer.pack(store.read_bytes(path))
+    except (CellError, ValueError, FileNotFoundError) as error:
+        reason = error.reason if isinstance(error, CellError) else getattr(error, "strerror", error)
+        problem = f"{store.url(path)}: {reason}"
+        if not skips:
+            raise EncodeError(
+                f'Cannot pack {problem}. To leave such files out, pass on_bad_rows="skip".'
+            ) from error
+        _log.warning("Skipping %s", problem)
+        return None
+    labels = np.array(image.labels, np.float32)
+    return {"id": image.id, "label": labels if is_vector else labels[0], "image": content}
+
+
+def _in_parallel(row_of: Any, listed: Sequence[ListedImage]) -> Iterator[dict[str, Any]]:
+    with ThreadPoolExecutor(2 * usable_cores(), "unischema-io-pack") as pool:
+        for first in range(0, len(listed), _IMAGES_AT_ONCE):
+            yield from filter(None, pool.map(row_of, listed[first : first + _IMAGES_AT_ONCE]))
