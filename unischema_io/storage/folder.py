@@ -20,7 +20,8 @@ from unischema_io.storage.store import Store, WritableStore
 _VERSION_NAME = re.compile(r"([0-9]{10})\.json")
 _DATA_NAME = re.compile(r"part-[0-9]+-[0-9]+-([0-9a-f]{16})-[0-9a-f]{8}(?:\.[a-z]+)+")
 _NOTE_NAME = re.compile(
-    r"README|LICEN[CS]E|NOTICE|.*\.(?:md|rst|txt|html|pdf|json|ya?ml|toml|log|idx|lst|py|ipynb|sh)"
+    r"README|LICEN[CS]E|NOTICE|"
+    r".*\.(?:md|rst|txt|html|pdf|json|ya?ml|toml|log|idx|lst|py|ipynb|sh|carbonindex|carbonindexmerge)"
 )
 _LARGEST_FOLDED_COMMIT = 50_000  # Pieces.
 
