@@ -76,6 +76,13 @@ def petastorm_batches(source: Source, batch_size: int) -> Iterator[Batch]:
         yield from loader
 
 
+def mirror_reader(source: Source) -> Any:
+    """Petastorm's own files, through the modules that mirror its own."""
+    from unischema_io.petastorm import make_reader
+
+    return make_reader(Path(source.url).as_uri(), shuffle_rows=True, seed=1)
+
+
 def gather_from_memory_map(source: Source, batch_size: int) -> Iterator[Batch]:
     """The limit for small cells: shuffled batches copied out of `.npy` files."""
     columns = {Path(file).stem: np.asarray(np.load(file, mmap_mode="r")) for file in source.files(".npy")}

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.environments import PETASTORM
 from benchmarks.inputs.arrays import EMBEDDINGS, FEWER_EMBEDDINGS, FEWER_GLYPHS, GLYPHS, Arrays
-from benchmarks.loops import petastorm_reader
+from benchmarks.loops import mirror_reader, petastorm_reader
 from benchmarks.measures import epoch_of_rows
 from benchmarks.model import Contender, Source, Target, Workload
 
@@ -29,6 +29,11 @@ def petastorm(source: Source) -> Iterator[Any]:
         yield from reader
 
 
+def mirror(source: Source) -> Iterator[Any]:
+    with mirror_reader(source) as reader:
+        yield from reader
+
+
 def bare_tuples(source: Source) -> Iterator[Row]:
     columns = [np.asarray(np.load(f"{source.url}/{name}.npy", mmap_mode="r")) for name in Row._fields]
     return map(Row._make, zip(*columns, strict=True))
@@ -37,6 +42,14 @@ def bare_tuples(source: Source) -> Iterator[Row]:
 def pair(name: str, arrays: Arrays, prefix: Arrays) -> list[Contender]:
     return [
         Contender(f"ours-{name}", ours, arrays.dataset, "ours", ["unischema_io"]),
+        Contender(
+            f"mirror-{name}",
+            mirror,
+            prefix.petastorm,
+            "ours",
+            ["unischema_io.petastorm"],
+            note="Petastorm's files",
+        ),
         Contender(
             f"petastorm-{name}", petastorm, prefix.petastorm, "peer", ["petastorm"], PETASTORM, "a prefix"
         ),
@@ -51,5 +64,9 @@ WORKLOAD = Workload(
         *pair("png", GLYPHS, FEWER_GLYPHS),
         Contender("limit", bare_tuples, EMBEDDINGS.npy_files, "limit", note="named tuples over a memory map"),
     ],
-    [Target(f"ours-{name}", [f"petastorm-{name}"], 5) for name in ("embeddings", "png")],
+    [
+        Target(f"{ours}-{name}", [f"petastorm-{name}"], 5)
+        for ours in ("ours", "mirror")
+        for name in ("embeddings", "png")
+    ],
 )
