@@ -34,7 +34,7 @@ class _Block(NamedTuple):
 
 
 class PipeReader(Iterator[Any]):
-    """As `Reader`, without shards, resume and `len`. No FIFO is opened until a row or the schema is needed."""
+    """As `Reader`, without shards, resume and `len`. A FIFO is opened when a row or the schema is needed."""
 
     cur_shard, shard_count, ngram = 0, 1, None
 

@@ -1,41 +1,40 @@
 """Turns a folder of images, with a subfolder for each class, into a dataset."""
 
-import io
 import logging
-import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
+from itertools import count, pairwise
 from math import ceil
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from unischema_io.codecs import CompressedImageCodec
-from unischema_io.errors import CellError, EncodeError, NoDataAvailableError
-from unischema_io.fields import UnischemaField
+from unischema_io.errors import CellError, EncodeError
+from unischema_io.formats.images import (
+    Image,
+    as_jpeg_or_png,
+    class_names,
+    find_images,
+    image_field,
+    image_schema,
+    is_hidden_among_images,
+)
 from unischema_io.predicates import col
 from unischema_io.readers.options import whole_number
 from unischema_io.readers.reader import open_reader
-from unischema_io.schema import Unischema
 from unischema_io.spark_jobs.jobs.launch import Cluster, launch
 from unischema_io.spark_jobs.jobs.settings import Settings
-from unischema_io.storage.files import DataFile
 from unischema_io.storage.folder import DatasetFolder
+from unischema_io.storage.listing import Listing
 from unischema_io.storage.manifest import Manifest
-from unischema_io.storage.paths import name_of, relative
 from unischema_io.storage.store import WritableStore, open_store
 from unischema_io.write import write_dataset
 from unischema_io.writing.task import WriteSummary
 
-_KEPT_AS_FILES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png")
-_CONVERTED = (".avif", ".bmp", ".gif", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
 _PARTITION_BYTES = 256 << 20
 _FETCHED_AT_ONCE = 16
-# PNG, so that a converted image loses nothing. A JPEG file is stored unchanged all the same.
-_IMAGE = UnischemaField("image", np.uint8, (None, None, 3), CompressedImageCodec("png"))
+_IMAGE = image_field()
 
 _log = logging.getLogger("unischema_io")
 
@@ -50,28 +49,21 @@ def images_to_dataset(
 ) -> WriteSummary:
     """Write each image with its `path`, `class_name` and `label`, which numbers the sorted subfolders."""
     store, root = open_store(source, settings.source_storage_options)
-    files = _find_images(store, root)
-    if not files:
-        raise NoDataAvailableError(f"There are no images in {store.url(root)}")
-    classes = {_class_of(relative(file.path, root)) for file in files}
+    files = store.walk(root, hides=is_hidden_among_images).files
+    images = find_images(store, [Listing(files, None, root)])
+    has_nulls = not all(image.class_name for image in images)
     labels = _stored_labels(destination, settings) if settings.mode == "append" else {}
-    new_classes = sorted(name for name in classes if name and name not in labels)
+    new_classes = [name for name in class_names(images) if name not in labels]
     labels.update(zip(new_classes, count(max(labels.values(), default=-1) + 1), strict=False))
-    schema = Unischema(
-        "images",
-        [
-            UnischemaField("path", np.str_),
-            UnischemaField("class_name", np.str_, nullable=None in classes),
-            UnischemaField("label", np.int64, nullable=None in classes),
-            _IMAGE,
-        ],
-    )
+    schema = image_schema(has_classes=True, has_nulls=has_nulls)
     partitions = settings.partitions
     if partitions is None:
-        partitions = max(cluster.cores, ceil(sum(file.size for file in files) / _PARTITION_BYTES))
-    paths = np.array([file.path for file in files], object)
-    parts = list(map(list, np.array_split(paths, min(whole_number("partitions", partitions, 1), len(paths)))))
-    rows = cluster.spread(parts, partial(_read_rows, store, root, labels, settings.skip_bad_images))
+        partitions = max(cluster.cores, ceil(sum(image.file.size for image in images) / _PARTITION_BYTES))
+    cuts = np.linspace(
+        0, len(images), min(whole_number("partitions", partitions, 1), len(images)) + 1, dtype=int
+    )
+    parts = [images[start:stop] for start, stop in pairwise(cuts)]
+    rows = cluster.spread(parts, partial(_read_rows, store, labels, settings.skip_bad_images))
     return write_dataset(rows, destination, schema, **settings.write_options())
 
 
@@ -89,54 +81,24 @@ def _stored_labels(destination: str, settings: Settings) -> dict[str, int]:
         }
 
 
-def _find_images(store: WritableStore, root: str) -> list[DataFile]:
-    """Unlike a dataset's listing this keeps names with a leading underscore, which cameras give."""
-    found: list[DataFile] = []
-    folders = [root]
-    while folders:
-        listed = store.map(store.children, folders)
-        found += [file for files, _ in listed for file in files if not name_of(file.path).startswith(".")]
-        folders = [folder for _, below in listed for folder in below if not name_of(folder).startswith(".")]
-    images = [file for file in found if file.path.lower().endswith(_KEPT_AS_FILES + _CONVERTED)]
-    if others := sorted({file.path for file in found} - {file.path for file in images}):
-        _log.warning(
-            "Leaving out %d files that are not named as images, such as %s", len(others), store.url(others[0])
-        )
-    return sorted(images, key=lambda file: file.path)
-
-
-def _class_of(path: str) -> str | None:
-    return path.partition("/")[0] if posixpath.dirname(path) else None
-
-
 def _read_rows(
-    store: WritableStore, root: str, labels: dict[str, int], skips: bool, paths: list[str]
+    store: WritableStore, labels: dict[str, int], skips: bool, images: list[Image]
 ) -> Iterator[dict[str, Any]]:
-    for first in range(0, len(paths), _FETCHED_AT_ONCE):
-        group = paths[first : first + _FETCHED_AT_ONCE]
-        for path, content in zip(group, store.map(store.read_bytes, group), strict=True):
-            try:
-                image = _stored_image(path, content)
-            except (CellError, OSError, Image.DecompressionBombError) as error:
-                problem = f"{store.url(path)}: {error.reason if isinstance(error, CellError) else error}"
+    for first in range(0, len(images), _FETCHED_AT_ONCE):
+        group = images[first : first + _FETCHED_AT_ONCE]
+        contents = store.map(store.read_bytes, [image.file.path for image in group])
+        for (file, path, name), content in zip(group, contents, strict=True):
+            try:  # Checked here, where an error can name the file.
+                image = _IMAGE.codec.encode(_IMAGE, as_jpeg_or_png(content))
+            except (CellError, ValueError) as error:
+                problem = f"{store.url(file.path)}: {error.reason if isinstance(error, CellError) else error}"
                 if not skips:
                     raise EncodeError(
                         f"Cannot write {problem}. Remove it, or set skip_bad_images = true."
                     ) from None
                 _log.warning("Skipping %s", problem)
                 continue
-            name = _class_of(inside := relative(path, root))
-            yield {"path": inside, "class_name": name, "label": name and labels[name], "image": image}
-
-
-def _stored_image(path: str, content: bytes) -> bytes:
-    """Checked here, where an error can name the file."""
-    if path.lower().endswith(_KEPT_AS_FILES):
-        return _IMAGE.codec.encode(_IMAGE, content)
-    with Image.open(io.BytesIO(content)) as image:
-        if image.mode.startswith(("I", "F")):
-            raise CellError(0, "it has more than 8 bits a pixel")
-        return _IMAGE.codec.encode(_IMAGE, np.asarray(image.convert("RGB")))
+            yield {"path": path, "class_name": name, "label": name and labels[name], "image": image}
 
 
 if __name__ == "__main__":

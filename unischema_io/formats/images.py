@@ -90,7 +90,9 @@ def find_images(store: Store, listings: Sequence[Listing], named: Collection[str
     if others:
         message = "Leaving out %d files that are not named as images, such as %s"
         _log.warning(message, len(others), store.url(others[0]))
-    if len({listing.root for listing in listings}) > 1 and not class_names(images):
+    if len({listing.root for listing in listings}) > 1 and 2 * sum(not i.class_name for i in images) > len(
+        images
+    ):
         # The class folders themselves were named, or files in them.
         folders = (name_of(image.file.path.removesuffix(f"/{image.path}")) for image in images)
         images = [
@@ -131,6 +133,16 @@ def image_field(channels: int = 3) -> UnischemaField:
     return UnischemaField("image", np.uint8, (None, None, channels), CompressedImageCodec("png"))
 
 
+def image_schema(has_classes: bool, has_nulls: bool, channels: int = 3) -> Unischema:
+    classes = [
+        UnischemaField("class_name", np.str_, nullable=has_nulls),
+        UnischemaField("label", np.int64, nullable=has_nulls),
+    ]
+    return Unischema(
+        "images", [UnischemaField("path", np.str_), *classes * has_classes, image_field(channels)]
+    )
+
+
 def as_jpeg_or_png(content: bytes, channels: int = 3) -> bytes:
     """An image file as the codec takes it. Raises ValueError, with what is wrong."""
     if content.startswith(_SIGNATURES) and channels != 1:
@@ -168,7 +180,8 @@ class ImageReader(FormatReader):
             raise SchemaError("Image files are read as they lie, and take no manifest.")
         form = file.has_classes, -1 in file.labels
         if form not in self._schemas:
-            self._schemas[form] = self._stored_schema(*form)
+            schema = image_schema(*form, self._channels)
+            self._schemas[form] = schema.as_arrow_schema().with_metadata({SCHEMA_KEY: schema.to_json()})
         digest = int(_digest([[(each.path, each.file.size) for each in file.images], file.labels])[:8], 16)
         return FileListing(self._schemas[form], [len(file.images)], [file.size], [None], digest)
 
@@ -203,15 +216,6 @@ class ImageReader(FormatReader):
 
     def _content(self, file: DataFile) -> bytes:
         return bytes(self.store.read_ranges(file, [(0, file.size)])[0]) if file.size else b""
-
-    def _stored_schema(self, has_classes: bool, has_nulls: bool) -> pa.Schema:
-        classes = [
-            UnischemaField("class_name", np.str_, nullable=has_nulls),
-            UnischemaField("label", np.int64, nullable=has_nulls),
-        ]
-        fields = [UnischemaField("path", np.str_), *classes * has_classes, image_field(self._channels)]
-        schema = Unischema("images", fields)
-        return schema.as_arrow_schema().with_metadata({SCHEMA_KEY: schema.to_json()})
 
 
 def _cells(contents: Sequence[bytes]) -> pa.Array:

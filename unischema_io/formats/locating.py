@@ -7,13 +7,14 @@ from typing import Any
 
 from unischema_io.errors import NoDataAvailableError
 from unischema_io.formats import format_of, images
+from unischema_io.formats.parquet.reader import ParquetReader
 from unischema_io.storage.listing import Listing, locate
 from unischema_io.storage.local import BytesStore
 from unischema_io.storage.paths import is_hidden
 from unischema_io.storage.store import Store
 
 _NOTES = ("csv", "jsonl", "text")  # What lies beside the images in a real folder.
-_PARQUET = (".parquet", ".parq", ".pq")
+_OF_WINDOWS = ("/Thumbs.db", "/desktop.ini")
 
 
 def locate_data(
@@ -71,8 +72,11 @@ def _are_images(listings: Sequence[Listing]) -> bool:
     """Whether most files are images, and no other is of a format that holds a dataset."""
     if any(listing.manifest for listing in listings):
         return False
-    paths = [file.path for listing in listings for file in listing.files]
+    paths = [
+        file.path for listing in listings for file in listing.files if not file.path.endswith(_OF_WINDOWS)
+    ]
     others = [path for path in paths if not images.is_image(path)]
     return 2 * len(others) < len(paths) and not any(
-        format_of(path) not in (*_NOTES, "parquet") or path.lower().endswith(_PARQUET) for path in others
+        format_of(path) not in (*_NOTES, "parquet") or path.lower().endswith(ParquetReader.extensions)
+        for path in others
     )

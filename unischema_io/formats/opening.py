@@ -127,7 +127,8 @@ def _format_of(store: Store, listings: Sequence[Listing]) -> str:
             examples[listing.manifest.format] = listing.root
     if len(examples) > 1:
         found = " and ".join(f"{name} ({store.url(path)})" for name, path in examples.items())
-        raise DatasetError(f"The source mixes {found}. Choose the files of one format with a glob.")
+        advice = ' For the images alone, pass format="images".' * ("images" in examples)
+        raise DatasetError(f"The source mixes {found}. Choose the files of one format with a glob." + advice)
     return next(iter(examples))
 
 

@@ -31,8 +31,11 @@ class PipedLines:
             sample = lines.peek(layout.framing, _SAMPLE_BYTES)
             findings = reader.survey(sample.without_faults(), layout)
             columns = reader.columns(layout, findings, lambda: lines)
+            self._given = {
+                n: kind for n, kind in reader.declared(layout).items() if not pa.types.is_null(kind)
+            }
+            columns |= self._given
             reader.check_names(set(columns))
-            self._given = {name for name, kind in columns.items() if not pa.types.is_null(kind)}
             self._columns = with_inferred_types(pa.schema(columns), findings)
         return schema_of_stored(self._columns)
 

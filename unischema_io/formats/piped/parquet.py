@@ -95,7 +95,9 @@ def _copy_file(source: ByteStream, spool: IO[bytes]) -> bool:
 def _ends_in_footer(spool: IO[bytes]) -> bool:
     spool.flush()
     try:
-        pq.read_metadata(spool.name)
+        # The footer of a file that is stored in a cell parses too, but its offsets lead to no page.
+        with pq.ParquetFile(spool.name, pre_buffer=False, buffer_size=2**16) as file:
+            next(file.iter_batches(1, list(range(file.num_row_groups))[-1:], use_threads=False), None)
     except (pa.ArrowException, OSError) as error:
         if not is_damage(error):
             raise

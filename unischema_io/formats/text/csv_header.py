@@ -24,8 +24,6 @@ def read_header(lines: Lines, options: CsvOptions) -> Layout:
     first = lines.peek(framing, _SAMPLE_BYTES, most=1)
     if not len(first):
         return Layout(framing._replace(delimiter=","))
-    if not first.text(0).all():
-        raise DecodeError(f"{lines.url} has NUL bytes, so it is not UTF-8 text. {NAME_THE_ENCODING}.")
     delimiter = options.delimiter
     if hint := _EXCEL_HINT.fullmatch(first.text(0).tobytes()):
         delimiter = hint[1].decode() if delimiter == DETECT else delimiter

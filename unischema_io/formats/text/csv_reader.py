@@ -60,7 +60,12 @@ class CsvReader(LineReader):
         # Delimiters at the end of every line make columns with no name and no values.
         titles = fields_of(layout.framing.header, layout.framing) if layout.framing.header else []
         for title, name in zip(titles, layout.names, strict=False):
-            if not title.strip() and not self.options.column_names and fields.get(name) == {"kinds": 0}:
+            if (
+                name
+                and not title.strip()
+                and not self.options.column_names
+                and fields.get(name) == {"kinds": 0}
+            ):
                 del columns[name]
         return columns
 

@@ -144,9 +144,12 @@ def as_utf8(stored: ByteStream, encoding: str, url: str) -> ByteStream:
     """The stream itself, unless it is compressed or in another encoding."""
     if stored.peek(_START)[: len(GZIP_MAGIC)].tobytes() == GZIP_MAGIC:
         stored = ByteStream(inflated(stored.blocks(), url))
-    if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
-        return stored
-    return ByteStream(_transcoded(stored.blocks(), encoding, url))
+    if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
+        return ByteStream(_transcoded(stored.blocks(), encoding, url))
+    # Cut at single bytes, wide characters would give rows that are wrong and yet valid.
+    if (start := stored.peek(4)[:4].tobytes()).startswith((b"\xff", b"\xfe")) or b"\0" in start:
+        raise DecodeError(f"Cannot read {url}: {NOT_UTF8}.")
+    return stored
 
 
 def failures(attempt: Callable[[int, int], object], start: int, stop: int) -> Iterator[tuple[int, Exception]]:

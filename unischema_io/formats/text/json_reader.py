@@ -51,7 +51,7 @@ class JsonReader(LineReader):
                     f"{lines.url} is not JSON Lines, which has one whole object on each line. "
                     f"See line {rows.lines[0]}: {fault}."
                 )
-        return dict.fromkeys(findings.get("fields", {}), pa.null()) | self.declared(layout)
+        return {name: self.options.column_types.get(name, pa.null()) for name in findings.get("fields", {})}
 
     def parse(self, rows: Rows, layout: Layout, columns: pa.Schema) -> tuple[list[pa.Array], Faults]:
         with suppress(ValueError, NotImplementedError):
