@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import accumulate
 from math import prod
 from typing import Any
 
@@ -16,10 +17,11 @@ from unischema_io.errors import SchemaError
 from unischema_io.extras import require
 from unischema_io.fields import UnischemaField
 from unischema_io.readers.adapter import Adapter, as_reader, tensor_values
-from unischema_io.readers.blocks import Block, Form
+from unischema_io.readers.blocks import SKIPPED, Block, Form
 from unischema_io.readers.readable import Readable
 from unischema_io.readers.reader import Reader
 from unischema_io.readers.recipe import Recipe
+from unischema_io.readers.transforms.conforming import conform
 from unischema_io.readers.transforms.frames import to_frame
 
 _ALIGNMENT = 64  # With less, TensorFlow aborts the process.
@@ -63,32 +65,38 @@ def to_arrow(reader: Readable) -> pa.RecordBatchReader:
     The reader does not move, so each stream has the same rows. A mix or a pipe does move.
     """
     if as_reader(reader).ngram is not None:
-        raise ValueError("An Arrow stream has no place for an NGram's offsets. Iterate over the reader itself.")
+        raise ValueError(
+            "An Arrow stream has no place for an NGram's offsets. Iterate over the reader itself."
+        )
     fields = [field._replace(nullable=True) for field in reader.schema.fields.values()]
     kinds = (_as_arrow(field, np.empty(0, field.dtype)).type for field in fields)
     schema = pa.schema(zip(reader.schema.fields, kinds, strict=True))
-    form = Form(partial(_record_batches, fields, schema), True, reader.form.batch_size)
+    convert = partial(
+        _record_batches, fields, schema, reader.batched_output or not isinstance(reader, Reader)
+    )
     if isinstance(reader, Reader):
-        batches = _from_twin(reader, reader.state_dict(), form)
+        batches = _from_twin(reader, reader.state_dict(), reader.form._replace(convert=convert))
     else:
-        batches = iter(Adapter(reader, form._replace(batch_size=form.batch_size or _MIXED_ROWS)))
+        batches = iter(Adapter(reader, Form(convert, True, reader.form.batch_size or _MIXED_ROWS)))
     return pa.RecordBatchReader.from_batches(schema, batches)
 
 
 def _from_twin(reader: Reader, state: Mapping[str, Any], form: Form) -> Iterator[pa.RecordBatch]:
     # An SQL engine opens a stream for the schema alone, and two at once for a self-join.
-    last_batch = reader.options.last_batch if reader.batched_output else "pad"  # Which never refuses.
-    with Recipe.of(reader).open(last_batch=last_batch) as twin:
-        twin.converted(form)
+    with Recipe.of(reader).open() as twin:
         twin.load_state_dict(state)
         yield from iter(partial(twin.take, form), None)
 
 
-def _record_batches(fields: Sequence[UnischemaField], schema: pa.Schema, block: Block) -> list[pa.RecordBatch]:
+def _record_batches(
+    fields: Sequence[UnischemaField], schema: pa.Schema, batched: bool, block: Block
+) -> list[Any]:
+    """A record batch for each step. Where the steps are rows, the first has them all."""
     columns = [_as_arrow(field, block.columns[field.name]) for field in fields]
     whole = pa.RecordBatch.from_arrays(columns, schema=schema)[: len(block.row_ids) - block.padding]
-    stops = np.cumsum(block.sizes).tolist()
-    return [whole.slice(stop - size, size) for size, stop in zip(block.sizes, stops, strict=True)]
+    if batched:
+        return list(map(whole.slice, accumulate(block.sizes, initial=0), block.sizes))
+    return [whole, *[SKIPPED] * (len(block.sizes) - 1)]
 
 
 def _as_arrow(field: UnischemaField, column: Any) -> pa.Array:
@@ -96,6 +104,8 @@ def _as_arrow(field: UnischemaField, column: Any) -> pa.Array:
     if not is_plain or None in field.shape or 0 in field.shape:
         codec = _codec_for_sql(field)
         return codec.logical_column(field, codec.encode_column(field, column))
+    if column.dtype == object:  # A row reader's column that has nulls.
+        column = conform(field, column.tolist())
     items = np.asarray(column).ravel()
     holes = np.ma.getmaskarray(column) if np.ma.is_masked(column) else None
     array = wrap(items.astype(np.float32) if items.dtype == np.float16 else items)  # DuckDB has no float16.

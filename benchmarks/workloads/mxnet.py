@@ -1,0 +1,139 @@
+"""The MXNet adapter beside the bare reader, and `ImageIter` beside MXNet's `ImageRecordIter`."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.environments import MXNET
+from benchmarks.inputs import kept, photos
+from benchmarks.measures import Batch, epoch_of_batches, tally
+from benchmarks.model import CORES, Contender, Setup, Source, Target, Workload
+from benchmarks.workloads.jpeg import AREAS, RATIOS
+from benchmarks.workloads.pytorch import JOBS, bare_batches
+
+NEEDS = ("mxnet", "unischema_io")
+SHAPE = 3, photos.SIDE, photos.SIDE
+
+
+class Columns:
+    """The real rows of a `DataBatch` by field, as the checks see a dict. A matrix holds several fields."""
+
+    def __init__(self, batch: Any, places: dict[str, tuple[int, int | None]]) -> None:
+        self.batch, self.places = batch, places
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        place, column = self.places[name]
+        values = self.batch.data[place].asnumpy()
+        values = values[: len(values) - self.batch.pad]
+        return values if column is None else values[:, column]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.places)
+
+
+def our_batches(source: Source, batch_size: int, **options: Any) -> Iterator[Batch]:
+    """Each field in its own dtype. A table's features go in as matrices, as a network takes them."""
+    from unischema_io import make_batch_reader
+    from unischema_io.readers.mxnet import make_mx_iter
+
+    reader = make_batch_reader(source.url, batch_size, **source.options, **options)
+    inputs: dict[str, Any] = {}
+    places = {}
+    for name, field in reader.schema.fields.items():
+        if field.shape or name in (source.key, "label"):
+            inputs[name], places[name] = name, (len(inputs), None)
+        else:
+            inputs.setdefault(field.dtype_name, []).append(name)
+            places[name] = list(inputs).index(field.dtype_name), len(inputs[field.dtype_name]) - 1
+    with make_mx_iter(reader, inputs, dtype=None) as batches:
+        yield from (Columns(batch, places) for batch in batches)
+
+
+def records(setup: Setup) -> Source:
+    """The photos in a `.rec` file, each labelled with its id."""
+    files = photos.PHOTOS.files(setup).files(".jpg")
+
+    def make(folder: Path) -> Source:
+        MXNET.call(pack, os.path.dirname(files[0]), str(folder))
+        return tally(Source(""), [{"id": np.arange(len(files))}])
+
+    return replace(kept(f"photos-{len(files)}-rec", make), random_shapes={"image": (*SHAPE[1:], 3)})
+
+
+def pack(files: str, folder: str) -> None:
+    from mxnet import recordio
+
+    writer = recordio.MXIndexedRecordIO(f"{folder}/photos.idx", f"{folder}/photos.rec", "w")
+    for number, file in enumerate(sorted(Path(files).glob("*.jpg"))):
+        writer.write_idx(number, recordio.pack(recordio.IRHeader(0, number, number, 0), file.read_bytes()))
+    writer.close()
+
+
+class Images:
+    """A batch of float32 planes, which becomes pixels only if a check looks at them."""
+
+    def __init__(self, batch: Any) -> None:
+        self.batch = batch
+        batch.data[0].wait_to_read()
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name == "id":
+            return self.batch.label[0].asnumpy().astype(np.int64)
+        return self.batch.data[0].asnumpy().transpose(0, 2, 3, 1).astype(np.uint8)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(("id", "image"))
+
+
+def image_iter(source: Source) -> Iterator[Batch]:
+    from unischema_io.readers.mxnet import ImageIter
+
+    steps = {"rand_crop": True, "rand_resize": True, "rand_mirror": True, "inter_method": 1}
+    path = f"{source.url}/photos.rec"
+    with ImageIter(photos.BATCH_SIZE, SHAPE, path_imgrec=path, shuffle=True, **steps) as batches:
+        yield from map(Images, batches)
+
+
+def image_record_iter(source: Source) -> Iterator[Batch]:
+    import mxnet as mx
+
+    batches = mx.io.ImageRecordIter(
+        path_imgrec=f"{source.url}/photos.rec",
+        path_imgidx=f"{source.url}/photos.idx",
+        data_shape=SHAPE,
+        batch_size=photos.BATCH_SIZE,
+        shuffle=True,
+        random_resized_crop=True,
+        min_random_area=AREAS[0],
+        min_aspect_ratio=RATIOS[0],
+        max_aspect_ratio=RATIOS[1],
+        rand_mirror=True,
+        preprocess_threads=CORES,
+    )
+    return map(Images, batches)
+
+
+WORKLOAD = Workload(
+    "MXNet adapter",
+    epoch_of_batches,
+    [
+        *(
+            contender
+            for name, (source, job) in JOBS.items()
+            for contender in (
+                Contender(name, partial(job, read=our_batches), source, "ours", NEEDS, MXNET),
+                Contender(
+                    f"{name}-bare", partial(job, read=bare_batches), source, "peer", NEEDS[1:], MXNET, "NumPy"
+                ),
+            )
+        ),
+        Contender("ImageIter", image_iter, records, "ours", NEEDS, MXNET, "float32, channels first"),
+        Contender("ImageRecordIter", image_record_iter, records, "peer", NEEDS[:1], MXNET, "MXNet's own"),
+    ],
+    [*(Target(name, [f"{name}-bare"], 0.9) for name in JOBS), Target("ImageIter", ["ImageRecordIter"], 3)],
+)

@@ -1,0 +1,149 @@
+"""Where an image iterator's images and labels come from: records, a dataset, or a list of files."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unischema_io.errors import DatasetError, NoDataAvailableError
+from unischema_io.formats.catalog import Catalog
+from unischema_io.formats.images import Image, grouped
+from unischema_io.formats.opening import build_catalog
+from unischema_io.predicates import as_predicate, col
+from unischema_io.readers.augment import Step
+from unischema_io.readers.blocks import Block
+from unischema_io.readers.decode import field_named
+from unischema_io.readers.options import ReaderOptions
+from unischema_io.readers.reader import Reader, open_reader
+from unischema_io.readers.sources import open_source
+from unischema_io.storage.paths import join
+from unischema_io.storage.store import open_store
+
+# Gives the labels of a block's rows.
+Labels = Callable[[Block], np.ndarray]
+
+
+@dataclass(frozen=True)
+class ImageSource:
+    """`ImageIter`'s arguments of these names."""
+
+    path_imgrec: Any
+    path_imgidx: Any
+    path_imglist: Any
+    imglist: Sequence[Any] | None
+    path_root: Any
+    image_field: str
+    label_field: str
+
+
+class _List(NamedTuple):
+    keys: np.ndarray
+    labels: np.ndarray
+    paths: list[str]
+
+
+def shard_options(part_index: int, num_parts: int) -> dict[str, int]:
+    """None for MXNet's defaults, which in a process group would give every rank all rows by accident."""
+    return {} if (part_index, num_parts) == (0, 1) else {"cur_shard": part_index, "shard_count": num_parts}
+
+
+def open_images(
+    source: ImageSource, channels: int, steps: list[Step] | None, keywords: dict[str, Any]
+) -> tuple[Reader, Labels]:
+    options = ReaderOptions.from_keywords(keywords)
+    listed = _list_of(source, options)
+    labels: Labels
+    names: list[str] = []
+    if source.path_imgrec:
+        catalog = open_source(source.path_imgrec, options)
+        if listed is None:
+            names, labels = [source.label_field], lambda block: block.columns[source.label_field]
+        else:
+            names, labels = ["id"], partial(_labels_by_id, listed, np.argsort(listed.keys))
+        if source.path_imgidx:
+            keywords = _only_indexed(catalog, source.path_imgidx, options, keywords)
+    elif listed is not None:
+        catalog = _catalog_of(listed.paths, source.path_root, channels, options)
+        labels = partial(_labels_by_row, listed)
+    else:
+        raise ValueError("Say where the images are: pass path_imgrec, path_imglist or imglist.")
+    image = field_named(catalog.schema, source.image_field, "image_field")
+    if catalog.format.startswith("mxnet"):  # Records do not say how many channels their images have.
+        image = image._replace(shape=(None, None, channels))
+    augment = None if steps is None else {image.name: steps}
+    return open_reader(catalog, schema_fields=[image, *names], augment=augment, **keywords), labels
+
+
+def _list_of(source: ImageSource, options: ReaderOptions) -> _List | None:
+    where = "imglist"
+    entries: list[tuple[Any, Any]] = list(enumerate(source.imglist or (), 1))
+    if source.path_imglist:
+        where, lines = _lines(source.path_imglist, options)
+        entries = [(key, rest) for key, *rest in (line.split("\t") for line in lines)]
+    elif source.imglist is None:
+        return None
+    if not entries:
+        raise NoDataAvailableError(f"{where} lists no images.")
+    keys, labels, paths = [], [], []
+    for number, (key, entry) in enumerate(entries, 1):
+        try:
+            *values, path = entry
+            keys.append(int(key))
+            labels.append(np.array(values, np.float64).ravel())
+            paths.append(os.fspath(path))
+            if not len(labels[-1]) or len(labels[-1]) != len(labels[0]):
+                raise ValueError(f"it has {len(labels[-1])} labels, and each needs as many as the first")
+        except (TypeError, ValueError) as error:
+            raise DatasetError(f"Entry {number} of {where} is not labels and then a path: {error}") from None
+    return _List(np.array(keys), np.array(labels), paths)
+
+
+def _lines(url: Any, options: ReaderOptions) -> tuple[str, list[str]]:
+    """A file's name for messages, and those of its lines that are not blank."""
+    store, path = open_store(url, options.storage_options, options.filesystem)
+    lines = os.fsdecode(store.read_bytes(path)).split("\n")
+    return store.url(path), list(filter(None, map(str.strip, lines)))
+
+
+def _catalog_of(paths: Sequence[str], root: Any, channels: int, options: ReaderOptions) -> Catalog:
+    """The files in this order, so that a row's id is its place in the list."""
+    store, root = open_store(root or ".", options.storage_options, options.filesystem)
+
+    def find(path: str) -> Image:
+        whole = os.path.join(root, path) if store.is_local else join(root, path)
+        if (file := store.stat(whole)) is None:
+            raise store.not_found(whole)
+        return Image(file, path, None)
+
+    settings = {"channels": channels}
+    return build_catalog(store, [grouped(store, store.map(find, paths), root, settings)], "images", settings)
+
+
+def _only_indexed(
+    catalog: Catalog, url: Any, options: ReaderOptions, keywords: dict[str, Any]
+) -> dict[str, Any]:
+    """An index that lists only some records selects them, as it does in MXNet."""
+    where, lines = _lines(url, options)
+    if len(lines) == catalog.rows.sum():
+        return keywords
+    indexed = col("id").isin([int(line.partition("\t")[0]) for line in lines])
+    with open_reader(catalog, rows=True, schema_fields=["id"], predicate=indexed) as reader:
+        if len(reader) != len(lines):
+            raise DatasetError(f"{where} has {len(lines)} keys, but {len(reader)} records have those as ids.")
+    others = as_predicate(options.predicate, None)
+    return {**keywords, "predicate": indexed if others is None else indexed & others}
+
+
+def _labels_by_row(listed: _List, block: Block) -> np.ndarray:
+    return listed.labels[block.row_ids]
+
+
+def _labels_by_id(listed: _List, order: np.ndarray, block: Block) -> np.ndarray:
+    ids = block.columns["id"]
+    places = order[np.searchsorted(listed.keys, ids, sorter=order).clip(max=len(order) - 1)]
+    if len(unlisted := ids[listed.keys[places] != ids]):
+        raise DatasetError(f"The list of labels has no entry for the record with the id {unlisted[0]}.")
+    return listed.labels[places]
