@@ -75,10 +75,16 @@ class _LoadedWindow:
         self.parts, self.start, self.stop, self.bytes = parts, start, stop, window.bytes
         self.key, self._sizes = window.key, window.parts.sizes
         self._lock = threading.Lock()
+        self._arrived: list[_Part] = []
         self._gatherer: Gatherer | None = None
 
+    def wait(self, diagnostics: Diagnostics) -> None:
+        if not self._arrived:
+            diagnostics.sample_queue("read", sum(part.done() for part in self.parts), len(self.parts))
+            self._arrived = [part.result() for part in self.parts]
+
     def take(self, start: int, stop: int) -> list[pa.RecordBatch]:
-        parts = [part.result() for part in self.parts]
+        parts = self._arrived
         if self.key is None:
             return pa.Table.from_batches(parts[0].batches).slice(start, stop - start).to_batches()
         with self._lock:
@@ -150,10 +156,8 @@ class Feed:
             self._load_next()
 
     def _collect(self, ranges: list[tuple[_LoadedWindow, int, int]]) -> pa.RecordBatch:
-        parts = [part for window, _, _ in ranges for part in window.parts]
-        self._diagnostics.sample_queue("read", sum(part.done() for part in parts), len(parts))
-        for part in parts:
-            part.result()
+        for window, _, _ in ranges:
+            window.wait(self._diagnostics)
         with self._diagnostics.timing("shuffle"):
             batches = [batch for window, start, stop in ranges for batch in window.take(start, stop)]
             is_fresh = len(batches) == 1 and ranges[0][0].key is not None

@@ -21,7 +21,7 @@ from unischema_io.readers.pool import Pool
 
 # A block is as long as spreads its fixed costs, and as short as keeps the workers evenly busy. Its length is
 # measured as the pass goes, which is safe because it changes neither the order nor the batches.
-_BLOCK_SECONDS, _BLOCK_BYTES, _GROWTH = 0.02, 2**23, 16
+_BLOCK_SECONDS, _BLOCK_BYTES, _COLUMN_BYTES, _GROWTH = 0.02, 2**23, 2**19, 16
 
 
 class Task(NamedTuple):
@@ -41,6 +41,7 @@ class _Done(NamedTuple):
     items: list[Any]
     bytes: int
     seconds: float
+    columns: int
 
 
 class Prefetcher:
@@ -83,7 +84,8 @@ class Prefetcher:
     def _resize(self, done: _Done) -> None:
         steps, most_blocks = len(done.items), 2 * self._pool.workers
         step_bytes = max(done.bytes / steps, 1)
-        block_bytes = min(_BLOCK_BYTES, self._budget.prefetch_bytes / (most_blocks + 1))
+        wanted_bytes = max(_BLOCK_BYTES, done.columns * _COLUMN_BYTES)
+        block_bytes = min(wanted_bytes, self._budget.prefetch_bytes / (most_blocks + 1))
         affordable = min(block_bytes / step_bytes, _BLOCK_SECONDS * steps / max(done.seconds, 1e-6))
         self._block_steps = max(1, min(int(affordable), _GROWTH * max(steps, self._block_steps)))
         self._in_flight = max(
@@ -103,7 +105,9 @@ class Prefetcher:
         batch = collect()
         started = time.perf_counter()
         items, size = self._finish(batch, task, self._pool)
-        return _Done(items, max(size, batch.get_total_buffer_size()), time.perf_counter() - started)
+        return _Done(
+            items, max(size, batch.get_total_buffer_size()), time.perf_counter() - started, batch.num_columns
+        )
 
 
 def _cut_task(plan: RankPlan, first: int, last: int) -> Task:

@@ -20,8 +20,8 @@ from unischema_io.codecs.columns import (
 from unischema_io.errors import CellError
 
 _NUMBERS = "biufc"
-_FIXED_WIDTH: dict[pa.DataType, np.dtype] = {
-    pa.from_numpy_dtype(code): np.dtype(code)
+_FIXED_WIDTH: dict[int, np.dtype] = {
+    pa.from_numpy_dtype(code).id: np.dtype(code)
     for code in ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
 }
 _NULL_ITEM = "holds a null or masked item, which only ListCodec can store"
@@ -35,7 +35,7 @@ def numpy_type_of(kind: pa.DataType) -> np.dtype | None:
         return np.dtype(f"m8[{kind.unit}]")
     if pa.types.is_date(kind):
         return np.dtype("M8[D]" if kind == pa.date32() else "M8[ms]")
-    return None if isinstance(kind, pa.BaseExtensionType) else _FIXED_WIDTH.get(kind)
+    return _FIXED_WIDTH.get(kind.id)
 
 
 def to_numpy(column: pa.Array, dtype: np.dtype) -> np.ndarray:

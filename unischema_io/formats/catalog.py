@@ -3,9 +3,9 @@
 import hashlib
 import posixpath
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import cachetools
@@ -78,8 +78,7 @@ class Catalog:
         A bad row raises. With `marks_bad`, a batch that has one gets the marks as a last column instead.
         """
         piece = self.piece(number)
-        in_file = set(piece.file.columns)
-        stored = pa.schema([self._stored[name] for name in columns.names if name in in_file])
+        stored = self._stored_in(piece.file.columns, tuple(columns.names))
         count = 0
         try:
             batches = (
@@ -183,6 +182,12 @@ class Catalog:
             if row < -_REMEMBERED_FAULTS:
                 break
         return found
+
+    @cached_property
+    def _stored_in(self) -> Callable[[tuple[str, ...], tuple[str, ...]], pa.Schema]:
+        """Of the columns named, those that a file has. Files share a few lists of columns."""
+        stored = self._stored
+        return lru_cache(64)(lambda own, names: pa.schema([stored[name] for name in names if name in own]))
 
     def _conform(self, batch: pa.RecordBatch, columns: pa.Schema, piece: Piece) -> pa.RecordBatch:
         if not columns or batch.schema.equals(columns):

@@ -55,28 +55,28 @@ def checksums(data: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.n
 
 
 def read_columns(
-    store: Store, piece: Piece, fields: Sequence[pa.Field], entries: np.ndarray
+    store: Store, piece: Piece, types: Sequence[pa.DataType], entries: np.ndarray
 ) -> list[pa.Array] | None:
     """Read these columns, or return None if a checksum differs, so that a full decode can say why."""
-    order = np.argsort(entries["start"])
-    starts = entries["start"][order]
-    lengths = entries["width"][order].astype(np.int64) * piece.rows
+    places = sorted(
+        (start, width * piece.rows, crc, index) for index, (start, width, crc) in enumerate(entries.tolist())
+    )
     # Neighbours are read and checked in one call each: forty calls would mostly wait for the GIL.
-    gaps = np.flatnonzero(starts[1:] - (starts + lengths)[:-1] > _LARGEST_HEADER) + 1
-    runs = list(pairwise([0, *gaps.tolist(), len(order)]))
-    spans = [(int(starts[a]), int(starts[b - 1] + lengths[b - 1] - starts[a])) for a, b in runs]
-    columns: dict[int, pa.Array] = {}
-    for (a, b), data in zip(runs, store.read_ranges(piece.file, spans), strict=True):
-        offsets = starts[a:b] - starts[a]
-        if (
-            checksums(np.frombuffer(data, np.uint8), offsets, lengths[a:b]) != entries["crc"][order[a:b]]
-        ).any():
+    runs = [[places[0]]]
+    for before, place in pairwise(places):
+        if place[0] - before[0] - before[1] > _LARGEST_HEADER:
+            runs.append([])
+        runs[-1].append(place)
+    spans = [(run[0][0], run[-1][0] + run[-1][1] - run[0][0]) for run in runs]
+    columns: list[pa.Array] = [None] * len(types)
+    for run, (first, _), data in zip(runs, spans, store.read_ranges(piece.file, spans), strict=True):
+        starts, lengths, crcs, _ = zip(*run, strict=True)
+        found = checksums(np.frombuffer(data, np.uint8), np.array(starts) - first, np.array(lengths))
+        if tuple(found.tolist()) != crcs:
             return None
-        for index, offset, length in zip(
-            order[a:b].tolist(), offsets.tolist(), lengths[a:b].tolist(), strict=True
-        ):
-            columns[index] = _as_array(data.slice(offset, length), fields[index].type, piece.rows)
-    return [columns[index] for index in range(len(fields))]
+        for start, length, _, index in run:
+            columns[index] = _as_array(data.slice(start - first, length), types[index], piece.rows)
+    return columns
 
 
 def _is_stored_as_is(kind: pa.DataType) -> bool:

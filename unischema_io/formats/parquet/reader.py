@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import cachetools
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -42,10 +41,10 @@ class ParquetReader(FormatReader):
         return self._footer(file).statistics(column)
 
     def read(self, piece: Piece, columns: pa.Schema, batch_rows: int) -> Iterator[pa.RecordBatch]:
-        found = self._read_directly(piece, columns)
         names = columns.names
+        found = self._read_directly(piece, names, columns.types)
         if len(found) == len(names):
-            yield pa.RecordBatch.from_arrays(list(found.values()), names)
+            yield pa.RecordBatch.from_arrays(list(found.values()), schema=columns)
             return
         first = 0
         for batch in self._decode(piece, [name for name in names if name not in found], batch_rows):
@@ -53,19 +52,18 @@ class ParquetReader(FormatReader):
             yield pa.RecordBatch.from_arrays(cells, names)
             first += len(batch)
 
-    def _read_directly(self, piece: Piece, columns: pa.Schema) -> dict[str, pa.Array]:
+    def _read_directly(self, piece: Piece, names: list[str], types: list[pa.DataType]) -> dict[str, pa.Array]:
         entries = direct.Locator.of(piece).entries
         if not len(entries):
             return {}
         positions = {name: position for position, name in enumerate(piece.file.columns)}
-        entries = entries[[positions[name] for name in columns.names]]
-        usable = np.flatnonzero(entries["width"])
+        entries = entries[[positions[name] for name in names]]
+        usable = entries["width"].nonzero()[0].tolist()
         # On a remote store a mixed read would wait for two requests in turn.
-        if not len(usable) or (len(usable) < len(entries) and not self.store.is_local):
+        if not usable or (len(usable) < len(entries) and not self.store.is_local):
             return {}
-        fields = [columns.field(index) for index in usable.tolist()]
-        found = direct.read_columns(self.store, piece, fields, entries[usable])
-        return {field.name: column for field, column in zip(fields, found or (), strict=False)}
+        found = direct.read_columns(self.store, piece, [types[index] for index in usable], entries[usable])
+        return {names[index]: column for index, column in zip(usable, found or (), strict=False)}
 
     def _decode(self, piece: Piece, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         footer = self._footer(piece.file, direct.Locator.of(piece).footer_crc)
