@@ -1,5 +1,10 @@
 """Errors about data. A store's own `OSError` passes through with the URL."""
 
+# For messages: each remedy as a command and as a call.
+INDEX = "`unischema-io index URL` or unischema_io.index_dataset(url)"
+INDEX_WITH_SCHEMA = "`unischema-io index URL --schema SCHEMA` or unischema_io.index_dataset(url, schema)"
+VERIFY_REPAIR = "`unischema-io verify --repair URL` or unischema_io.verify_dataset(url, repair=True)"
+
 
 class DatasetError(Exception):
     """Something is wrong with a dataset, or with data on its way into one."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from unischema_io.errors import DatasetError, NoDataAvailableError
+from unischema_io.errors import INDEX, VERIFY_REPAIR, DatasetError, NoDataAvailableError
 from unischema_io.schema import Unischema
 from unischema_io.storage.files import DataFile
 from unischema_io.storage.folder import DatasetFolder, is_note
@@ -124,7 +124,7 @@ class _Finder:
             elif folder.names("running"):
                 raise DatasetError(
                     f"The first write to {folder.url} has not finished. If its job has died, write it again, "
-                    "or clean up with unischema_io.verify_dataset(url, repair=True)."
+                    f"or clean up with {VERIFY_REPAIR}."
                 )
             else:
                 plain += folder.split_by_owner(files)[1]
@@ -209,12 +209,12 @@ class _Finder:
             raise DatasetError(
                 "Another tool has added "
                 f"{describe_paths(store, [file.path for file in foreign])} to the dataset "
-                f"{folder.url}. Take that in with unischema_io.index_dataset(url), or move it away."
+                f"{folder.url}. Take that in with {INDEX}, or move it away."
             )
         return Listing(files, manifest, folder.root)
 
 
-_RESTORE_OR_INDEX = "Restore that, or accept the folder as it is with unischema_io.index_dataset(url)."
+_RESTORE_OR_INDEX = f"Restore that, or accept the folder as it is with {INDEX}."
 
 
 def _outermost(roots: set[str], folder: str) -> str | None:

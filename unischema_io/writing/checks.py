@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from unischema_io.errors import DatasetError, SchemaError
+from unischema_io.errors import INDEX, DatasetError, SchemaError
 from unischema_io.formats import writer_for
 from unischema_io.inference import merge_schemas, schema_difference
 from unischema_io.schema import Unischema
@@ -28,11 +28,7 @@ def is_free(folder: DatasetFolder, mode: str, head: Commit | None) -> bool:
         if mode in ("append", "overwrite"):
             entries = Manifest(folder, head, head.description).entries if head and head.description else ()
             if foreign := [path for path in others if not is_note(path, entries)]:
-                remedy = (
-                    "take them in with unischema_io.index_dataset(url)"
-                    if mode == "append"
-                    else "delete them yourself"
-                )
+                remedy = f"take them in with {INDEX}" if mode == "append" else "delete them yourself"
                 raise DatasetError(
                     f"Cannot {mode} at {folder.url}: it holds files that another tool "
                     "wrote, which unischema-io never "

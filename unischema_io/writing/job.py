@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from unischema_io.errors import DatasetError
+from unischema_io.errors import VERIFY_REPAIR, DatasetError
 from unischema_io.schema import Unischema
 from unischema_io.storage.commits import Commit, Description, Entry
 from unischema_io.storage.files import DataFile
@@ -100,7 +100,7 @@ class WriteJob:
             raise DatasetError(
                 f"Another job is writing to {folder.url}, and this store cannot "
                 "keep two commits apart. Wait for "
-                "it or, if it has died, clean up with unischema_io.verify_dataset(url, repair=True)."
+                f"it or, if it has died, clean up with {VERIFY_REPAIR}."
             )
 
     def commit(self, results: Iterable[PartitionResult], *, retried: bool = True) -> WriteSummary:
@@ -253,6 +253,4 @@ class WriteJob:
         try:
             work()
         except (OSError, DatasetError) as error:
-            _log.warning(
-                "Could not tidy up %s: %s. verify_dataset(url, repair=True) does.", self._folder.url, error
-            )
+            _log.warning("Could not tidy up %s: %s. Do so with %s.", self._folder.url, error, VERIFY_REPAIR)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from os.path import splitext
 from typing import Any
 
-from unischema_io.errors import DatasetError
+from unischema_io.errors import INDEX, DatasetError
 from unischema_io.storage.folder import DatasetFolder, is_note, job_of, new_job_id
 from unischema_io.storage.manifest import Manifest, is_unchanged
 from unischema_io.storage.store import Location, open_store
@@ -39,9 +39,7 @@ def verify_dataset(
     """
     folder = DatasetFolder(*open_store(url, storage_options))
     if not folder.store.names(folder.metadata()):
-        raise DatasetError(
-            f"{folder.url} has no manifest to verify it against. unischema_io.index_dataset(url) makes one."
-        )
+        raise DatasetError(f"{folder.url} has no manifest to verify it against. Make one with {INDEX}.")
     report, leftovers = _examine(folder)
     if not repair or not (report.unfinished_jobs or leftovers):
         return report

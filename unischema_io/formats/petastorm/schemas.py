@@ -13,12 +13,12 @@ from unischema_io.codecs import CompressedImageCodec, CompressedNdarrayCodec, Nd
 from unischema_io.codecs.foreign import field_of_stored
 from unischema_io.codecs.registry import UnknownCodec
 from unischema_io.codecs.types import decimal_type, type_to_text
-from unischema_io.errors import SchemaError
+from unischema_io.errors import INDEX_WITH_SCHEMA, SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.formats.petastorm.pickles import StandIn, interpret
 from unischema_io.schema import Unischema
 
-REPAIR = "Record the schema anew with unischema_io.index_dataset(url, schema)."
+REPAIR = f"Record the schema anew with {INDEX_WITH_SCHEMA}."
 
 _DTYPES = {"Decimal": Decimal, "string_": "bytes", "unicode_": "str", "unicode": "str", "long": "int64"}
 _ARRAY_CODECS = {"NdarrayCodec": NdarrayCodec, "CompressedNdarrayCodec": CompressedNdarrayCodec}

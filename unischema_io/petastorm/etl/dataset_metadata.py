@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from unischema_io import spark_jobs
-from unischema_io.errors import DatasetError
+from unischema_io.errors import INDEX_WITH_SCHEMA, DatasetError
 from unischema_io.formats.catalog import Catalog
 from unischema_io.formats.opening import open_catalog
 from unischema_io.schema import Unischema
@@ -48,7 +48,7 @@ def get_schema(dataset: Any) -> Unischema:
     if not all(listing.manifest or listing.schema for listing in catalog.listings):
         raise PetastormMetadataError(
             f"{catalog.store.url(catalog.listings[0].root)} has no Unischema. Record one with "
-            "unischema_io.index_dataset(url, schema), or use make_batch_reader, which needs none."
+            f"{INDEX_WITH_SCHEMA}, or use make_batch_reader, which needs none."
         )
     return catalog.schema
 
