@@ -93,4 +93,4 @@ def _engine_for(data: Any) -> Engine:
         from unischema_io.spark_jobs.dask import DaskEngine
 
         return DaskEngine(data)
-    return LocalEngine(data)
+    return data if isinstance(data, LocalEngine) else LocalEngine(data)

@@ -96,12 +96,12 @@ class Requester:
             PermissionError: errno.EACCES,
             FileExistsError: errno.EEXIST,
         }
-        failure = kind(getattr(error, "errno", None) or usual.get(kind, errno.EIO), self._scrub(reason), url)
-        if all(self._scrub(str(cause)) == str(cause) for cause in _causes(error)):
+        failure = kind(getattr(error, "errno", None) or usual.get(kind, errno.EIO), self.scrub(reason), url)
+        if all(self.scrub(str(cause)) == str(cause) for cause in _causes(error)):
             failure.__cause__ = error
         return failure
 
-    def _scrub(self, text: str) -> str:
+    def scrub(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return without_secrets(text)

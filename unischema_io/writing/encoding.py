@@ -52,7 +52,7 @@ def encode_batches(
     chunks = chunks_of(schema, data, partition_index, first_row)
     threads = threads or default_threads()
     return (
-        _map_ahead(encode, chunks, threads) if threads > 1 and is_compressed(schema) else map(encode, chunks)
+        map_ahead(encode, chunks, threads) if threads > 1 and is_compressed(schema) else map(encode, chunks)
     )
 
 
@@ -67,7 +67,7 @@ def default_threads() -> int:
     return min(cores, _MOST_THREADS)
 
 
-def _map_ahead(work: Callable[[T], R], items: Iterator[T], threads: int) -> Iterator[R]:
+def map_ahead(work: Callable[[T], R], items: Iterator[T], threads: int) -> Iterator[R]:
     pending: deque[Future[R]] = deque()
     pool = ThreadPoolExecutor(threads, "unischema-io-encode")
     try:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def progress_bar(
-    show: bool | None, total: int | None = None, unit: str = "rows"
+    show: bool | None, total: int | None = None, unit: str = "rows", doing: str = "Writing"
 ) -> Iterator[Callable[[int], object]]:
     """Yield a function that advances the bar by a count.
 
@@ -18,5 +18,5 @@ def progress_bar(
         return
     from tqdm import tqdm
 
-    with tqdm(desc="Writing", total=total, unit=f" {unit}", unit_scale=unit == "rows") as bar:
+    with tqdm(desc=doing, total=total, unit=f" {unit}", unit_scale=unit == "rows") as bar:
         yield bar.update
