@@ -5,6 +5,7 @@ import pickletools
 import shutil
 import subprocess
 import sys
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -147,7 +148,7 @@ def test_a_users_codec_is_named_and_can_be_passed_in(own_codec, tmp_path):
     with pytest.raises(uio.SchemaError, match=r"__main__\.ReversedCodec.*schema_fields"):
         uio.make_reader(own_codec)
     word = uio.UnischemaField("word", np.str_, (), Reversed())
-    assert [row.word for row in uio.make_reader(own_codec, schema_fields=[word], shuffle=False)] == [
+    assert [row.word for row in uio.make_reader(own_codec, schema_fields=[".*", word], shuffle=False)] == [
         "stressed",
         "drawer",
     ]
@@ -156,3 +157,29 @@ def test_a_users_codec_is_named_and_can_be_passed_in(own_codec, tmp_path):
     copy = shutil.copytree(own_codec, tmp_path / "copy")
     uio.index_dataset(copy, uio.Unischema("Words", [uio.UnischemaField("id", np.int64), word]))
     assert {row.word for row in uio.make_reader(copy)} == {"stressed", "drawer"}
+
+
+def test_fields_whose_column_petastorm_leaves_to_spark(tmp_path):
+    def field(name, dtype, shape):
+        return f"V{name}\ncpetastorm.unischema\nUnischemaField\n(V{name}\nc{dtype}\n({shape}tNI00\ntRs"
+
+    fields = [
+        ("word", "numpy\nstring_", ""),
+        ("price", "decimal\nDecimal", ""),
+        ("pair", "__builtin__\nfloat", "I2\n"),
+    ]
+    state = "V_name\nVBare\nsV_fields\nccollections\nOrderedDict\n)R" + "".join(
+        field(*each) for each in fields
+    )
+    table = pa.table({"word": ["é"], "price": [Decimal("1.50")], "pair": [[0.5, 2.0]]})
+    pq.write_table(table, tmp_path / "a.parquet")
+    pickled = f"cpetastorm.unischema\nUnischema\n)R}}{state}sb."
+    pq.write_metadata(table.schema.with_metadata({SCHEMA_KEY: pickled}), tmp_path / "_common_metadata")
+    for _ in ("as it is", "adopted"):
+        [batch] = uio.make_batch_reader(tmp_path)
+        assert (batch.word[0], str(batch.price[0]), batch.pair.tolist()) == (
+            "é".encode(),
+            "1.50",
+            [[0.5, 2.0]],
+        )
+        uio.index_dataset(tmp_path)

@@ -1,4 +1,4 @@
-"""Writes the datasets in this folder. Run it with Petastorm 0.13.1; benchmarks/environments.py has the recipe."""
+"""Writes the datasets in this folder. Run it in the Petastorm environment of benchmarks/environments.py."""
 
 import os
 import sys

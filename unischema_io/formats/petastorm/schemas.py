@@ -70,7 +70,7 @@ def _readings(
         if codec is not None:
             with suppress(SchemaError):
                 yield field._replace(codec=ScalarCodec(_column_type(codec.state["_spark_type"])))
-        elif column is None or not (field.shape or field.numpy_dtype in (Decimal, np.datetime64)):
+        elif column is None or not (field.shape or field.numpy_dtype in (Decimal, np.datetime64, np.bytes_)):
             yield field
         if column is not None:
             yield field._replace(codec=ScalarCodec(column.type))
