@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         SparseCodec,
         TensorCodec,
     )
+    from unischema_io.convert import convert_dataset
     from unischema_io.errors import (
         CheckpointError,
         DatasetError,
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
         get_row_group_indexes,
     )
     from unischema_io.inference import infer_schema
+    from unischema_io.inspection.page import report_html
+    from unischema_io.inspection.summary import inspect_dataset
     from unischema_io.packing import pack_images
     from unischema_io.predicates import (
         PredicateBase,
@@ -59,9 +62,11 @@ if TYPE_CHECKING:
     from unischema_io.readers.pipes import SageMakerPipe
     from unischema_io.readers.reader import Reader
     from unischema_io.readers.transforms import TransformSpec, edit_field, transform_schema
+    from unischema_io.recoding import Recoding
     from unischema_io.schema import Unischema, insert_explicit_nulls, match_unischema_fields
     from unischema_io.write import write_dataset
     from unischema_io.writing.indexing import index_dataset
+    from unischema_io.writing.removing import remove_dataset
     from unischema_io.writing.task import WriteSummary
     from unischema_io.writing.verifying import Verification, verify_dataset
 
@@ -85,6 +90,7 @@ __all__ = [
     "NoDataAvailableError",
     "PredicateBase",
     "Reader",
+    "Recoding",
     "RowGroupIndexerBase",
     "RowGroupSelectorBase",
     "SageMakerPipe",
@@ -107,6 +113,7 @@ __all__ = [
     "augment",
     "build_rowgroup_index",
     "col",
+    "convert_dataset",
     "edit_field",
     "get_row_group_indexes",
     "image_classes",
@@ -119,10 +126,13 @@ __all__ = [
     "index_dataset",
     "infer_schema",
     "insert_explicit_nulls",
+    "inspect_dataset",
     "make_batch_reader",
     "make_reader",
     "match_unischema_fields",
     "pack_images",
+    "remove_dataset",
+    "report_html",
     "to_arrow",
     "to_dlpack",
     "to_pandas",
@@ -154,7 +164,11 @@ _HOMES = (
     "writing.indexing",
     "writing.task",
     "writing.verifying",
+    "writing.removing",
     "packing",
+    "convert",
+    "inspection.summary",
+    "inspection.page",
 )
 
 if not TYPE_CHECKING:  # A type checker would take any misspelt name for an export.
