@@ -34,7 +34,7 @@ struct NumberColumn {
 };
 
 // False unless the row has these fields, with no quotes and each wanted one empty or a plain number.
-bool parse_numbers(std::string_view row, size_t index, const Framing& framing,
+bool parse_numbers(std::string_view row, const char* data_end, size_t index, const Framing& framing,
                    const std::vector<NumberColumn>& columns);
 
 }  // namespace unischema::text

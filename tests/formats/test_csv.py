@@ -9,7 +9,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from unischema_io import DatasetError, DecodeError, SchemaError, col, make_batch_reader, make_reader
+from unischema_io import (
+    DatasetError,
+    DecodeError,
+    SchemaError,
+    col,
+    in_lambda,
+    make_batch_reader,
+    make_reader,
+)
 from unischema_io.formats import scanning
 
 CLEAN = "id,name,score\n1,Zoë,1.5\n2,b c,\n3,d,-2\n"
@@ -57,6 +65,7 @@ SAVED = {
     "all quoted": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
     "delimiter at the end": CLEAN.replace("\n", ",\n"),
     "spaces": CLEAN.replace("id,name,", "id , name, ").replace("1.5", " 1.5 "),
+    "space after each comma": CLEAN.replace("b c", '"b c"').replace("name", '"name"').replace(",", ", "),
     "null word": CLEAN.replace("c,", "c,NA"),
     "gzip": gzip.compress(CLEAN[:20].encode()) + gzip.compress(CLEAN[20:].encode()),
 }
@@ -73,6 +82,7 @@ def test_a_file_as_people_save_it(name):
         ("Sales\n\n" + CLEAN, '"header_row_index": 1', {"header_row_index": 1}),
         ("Sales,,\nMay,,\n" + CLEAN, '"header_row_index": 2', {"header_row_index": 2}),
         ("Sales, May\n" + CLEAN.replace(",", ";"), '"header_row_index": 1', {"header_row_index": 1}),
+        ("Who,,Result\n" + CLEAN, '"header_row_index": 1', {"header_row_index": 1}),
         ('# a "note\n' + CLEAN, "comment_char", {"comment_char": "#"}),
         (
             CLEAN.replace(",", ";").replace(".", ","),
@@ -162,8 +172,6 @@ def test_a_bad_line(tmp_path, small_spans, line, message):
 
 
 def test_a_predicate_names_the_line():
-    from unischema_io import in_lambda
-
     predicate = in_lambda(["id"], lambda id: 1 / (int(id) - 2))
     with pytest.raises(DatasetError, match="line 3"):
         list(make_reader(CLEAN.encode(), format="csv", predicate=predicate))
@@ -197,8 +205,21 @@ def test_all_ways_of_parsing_agree(dtype):
         assert batch.b.tolist() == [*values.tolist(), None]
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_short_decimals_are_rounded_as_pyarrow_rounds_them(dtype):
+    random = np.random.default_rng(0)
+    numbers = random.standard_normal(20_000) * 10.0 ** random.integers(-3, 12, 20_000)
+    cells = [f"{number:.{places % 13}f}" for places, number in enumerate(numbers)]
+    cells += ["16777217", "-0", "5.", "1.0000000596046448", "8.00000047683716", "1.00000005960464"]
+    options = {"default_data_type": dtype}
+    (batch,) = make_batch_reader(
+        "\n".join(["a", *cells]).encode(), format="csv", format_options=options, shuffle=False
+    )
+    assert batch.a.tobytes() == pa.array(cells).cast(pa.from_numpy_dtype(dtype)).to_numpy().tobytes()
+
+
 def test_mlio_options():
-    assert list(read("a,a,a_1,\n1,2,3,4\n", name_prefix="x")) == ["xa", "xa_1", "x" + "a_1_1", "x4"]
+    assert list(read("a,a,a_1,\n1,2,3,4\n", name_prefix="x")) == ["xa", "xa_1", "xa_1_1", "x4"]
     assert read("h,i\n1,2\n", column_names=["a", "b"], use_columns=["b"]) == {"b": [2]}
     assert read("a,b,c\n1,2,3\n", use_columns=["c", "b"], use_columns_by_index=[0, 1]) == {"b": [2]}
     types = {

@@ -38,9 +38,10 @@ def parse_rows(
         is_usual = options.decimal_point == "." and not any(map(_NUMBER.match, options.null_values))
         if is_usual and (cells := _plain_numbers(rows, layout, types)):
             return cells, {}
-        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            nulls = ["", *options.null_values]
-            return _read(rows, layout, types, null_values=nulls, decimal_point=options.decimal_point), {}
+        if not layout.skips_spaces:
+            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                nulls = ["", *options.null_values]
+                return _read(rows, layout, types, null_values=nulls, decimal_point=options.decimal_point), {}
     return _carefully(rows, layout, types, options)
 
 
@@ -102,11 +103,24 @@ def _carefully(
     columns = []
     for (index, kind), cells in zip(types.items(), stored, strict=True):
         cells = with_nulls(cells, is_misfit) if len(cells) < len(rows) else cells
+        cells = _without_spaces(cells, layout.framing.quote) if layout.skips_spaces else cells
         values, bad = converted(cells, partial(_convert, kind, options))
         for row in bad:
             faults.setdefault(row, _describe(cells[row].as_py(), str(layout.names[index]), kind, options))
         columns.append(values)
     return columns, faults
+
+
+def _without_spaces(cells: pa.Array, quote: str | None) -> pa.Array:
+    """After a space, the parser has taken quotes for text."""
+    import pyarrow.compute as pc
+
+    trimmed = pc.replace_substring_regex(cells, "^ +", "", max_replacements=1)
+    if not quote:
+        return trimmed
+    is_quoted = pc.and_(pc.starts_with(cells, " "), pc.starts_with(trimmed, quote))
+    inside = pc.replace_substring(pc.binary_slice(trimmed, 1, -1), 2 * quote, quote)
+    return pc.if_else(pc.and_(is_quoted, pc.ends_with(trimmed, quote)), inside, trimmed)
 
 
 def _convert(kind: pa.DataType, options: CsvOptions, cells: pa.Array) -> pa.Array:

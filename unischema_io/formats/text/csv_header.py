@@ -48,10 +48,14 @@ def read_header(lines: Lines, options: CsvOptions) -> Layout:
         if faults := header.faults():
             raise DecodeError(f"Cannot read the header of {lines.url}, line {header.lines[0]}: {faults[0]}.")
         framing = framing._replace(header=_text(header.text(0).tobytes(), lines.url))
-        quote = options.quote_char or ""
-        names = [_text(field, lines.url).replace(2 * quote, quote).strip() for field in sample[0]]
+        names = [_name(_text(field, lines.url), options.quote_char or "") for field in sample[0]]
     generated = [options.name_prefix + (name or str(place + 1)) for place, name in enumerate(names)]
-    return Layout(framing, _in_use(list(options.column_names) or generated, options, lines.url))
+    skips_spaces = options.skip_initial_space
+    if skips_spaces == DETECT:
+        skips_spaces = len(sample[0]) > 1 and all(field.startswith(b" ") for field in sample[0][1:])
+    return Layout(
+        framing, _in_use(list(options.column_names) or generated, options, lines.url), bool(skips_spaces)
+    )
 
 
 def fields_of(text: np.ndarray | str, framing: Framing) -> list[bytes]:
@@ -88,8 +92,15 @@ def _check_is_header(lines: Lines, framing: Framing, sample: _Sample) -> None:
     width, first = _usual_width(sample), sample[0]
     filled = [sum(bool(field.strip()) for field in row) for row in sample]
     is_padded = width > 1 and filled[0] == 1 and bool(first[0].strip()) and max(filled) > 1
-    if len(first) < width or is_padded:
-        index = next((row for row, n in enumerate(filled) if n > 1 and len(sample[row]) == width), 1)
+    has_fuller_names = (
+        len(sample) > 2
+        and filled[1] > filled[0] + (not first[0].strip())  # pandas gives its index no name.
+        and not any(map(_NUMBER.fullmatch, sample[1]))
+    )
+    if len(first) < width or is_padded or has_fuller_names:
+        index = next(
+            (row for row in range(1, len(sample)) if filled[row] > 1 and len(sample[row]) == width), 1
+        )
         raise DecodeError(
             f"{lines.url} seems to have a title above its header: it begins with "
             f"{first[0][:60].decode(errors='replace')!r}, and the rows below have {width} fields. Pass "
@@ -108,6 +119,12 @@ def _text(stored: bytes, url: str) -> str:
         return stored.decode()
     except UnicodeDecodeError:
         raise DecodeError(f"The header of {url} is not UTF-8. {NAME_THE_ENCODING}.") from None
+
+
+def _name(field: str, quote: str) -> str:
+    if quote and (quoted := re.fullmatch(f" +{re.escape(quote)}(.*){re.escape(quote)}", field)):
+        field = quoted[1]
+    return field.replace(2 * quote, quote).strip()
 
 
 def _in_use(names: list[str], options: CsvOptions, url: str) -> list[str | None]:

@@ -96,10 +96,11 @@ class CsvReader(LineReader):
         for file in files:
             listings.append(CsvReader(self.store, options).list_pieces(file))
             if listings[-1].schema and options.get("header_row_index", 0) is not None:
-                framing, names = read_header(self._open(file), self.options)
+                framing, names, skips_spaces = read_header(self._open(file), self.options)
                 options |= {
                     "header_row_index": None,
                     "delimiter": framing.delimiter,
+                    "skip_initial_space": skips_spaces,
                     "column_names": [name or "" for name in names],
                     "use_columns": (),
                     "use_columns_by_index": [index for index, name in enumerate(names) if name],

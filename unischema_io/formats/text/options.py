@@ -55,6 +55,7 @@ class CsvOptions(JsonOptions):
     quote_char: str | None = '"'
     comment_char: str | None = None
     allow_quoted_new_lines: bool = True
+    skip_initial_space: bool = DETECT
     header_row_index: int | None = DETECT
     has_single_header: bool = False
     column_names: Sequence[str] = ()

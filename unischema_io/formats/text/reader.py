@@ -37,6 +37,7 @@ class Layout(NamedTuple):
 
     framing: Framing
     names: Sequence[str | None] = ()  # Of each field, where rows do not name them. None for one not in use.
+    skips_spaces: bool = False  # Those after a delimiter.
 
 
 class LineReader(ScanningReader):
@@ -165,8 +166,8 @@ class LineReader(ScanningReader):
         return lines
 
     def _rows_of(self, piece: Piece, batch_rows: int) -> tuple[Layout, Iterator[Rows]]:
-        start, stop, line, framing, names = json.loads(piece.locator or b"")
-        layout, lines = Layout(Framing(*framing), names), self._open_at(piece.file, start, stop, line)
+        start, stop, line, framing, *rest = json.loads(piece.locator or b"")
+        layout, lines = Layout(Framing(*framing), *rest), self._open_at(piece.file, start, stop, line)
         size = 2 * SPAN_BYTES if stop >= 0 and batch_rows >= piece.rows else BLOCK_BYTES
         return layout, lines.take(layout.framing, size, most=batch_rows)
 
