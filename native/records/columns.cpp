@@ -42,6 +42,7 @@ Column::Column(const Slot& slot, Dialect dialect, size_t rows, size_t spare_byte
                const nb::callable& allocator)
     : slot_(slot),
       may_be_bytes_(slot.may_be_bytes(dialect)),
+      is_one_int64_(is_integer(slot.type) && slot.width == 8 && slot.count == 1),
       validity_(allocator, slot.is_optional ? rows / 8 + 1 : 0),
       offsets_(allocator, slot.is_ragged() ? 8 * (rows + 1) : 0),
       values_(allocator, 8 + (has_fixed_size(slot) ? product(rows, slot.count * slot.width) : spare_bytes)),
@@ -63,6 +64,9 @@ inline void Column::add(const Feature* feature, size_t row) {
     feature->values.size() == 4 ? values_.push(load<uint32_t>(feature->values.data()))
                                 : values_.append(feature->values);
     items_ += slot_.count;
+  } else if (is_one_int64_ && feature->is_one_small) {
+    values_.push<uint64_t>(feature->small);
+    ++items_;
   } else {
     add_checked(*feature);
   }

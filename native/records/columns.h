@@ -31,7 +31,7 @@ class Column {
   void set_null(size_t row);
 
   const Slot& slot_;
-  bool may_be_bytes_, has_nulls_ = false;
+  bool may_be_bytes_, is_one_int64_, has_nulls_ = false;
   int64_t items_ = 0;
   Buffer validity_, offsets_, values_, starts_, positions_;
 };

@@ -34,6 +34,31 @@ Type example_type(uint32_t tag) {
 
 constexpr size_t kImageHeader = 24;
 
+// A table's entries are short lists of numbers, spelled as every library does. Their lengths all follow from
+// that of the key, so one comparison stands in for parsing three messages.
+template <typename ListType>
+bool parse_short_entry(Bytes entry, ListType type_of, Feature& feature) {
+  if (entry.size() < 9 || entry.size() > 127 || entry[0] != tag_of(1)) return false;
+  const size_t key_size = static_cast<uint8_t>(entry[1]);
+  if (key_size + 8 >= entry.size()) return false;
+  const uint64_t size = entry.size() - key_size - 8, found = load<uint64_t>(entry.data() + key_size) >> 16;
+  const uint64_t expected =
+      tag_of(2) | (size + 4) << 8 | (size + 2) << 24 | uint64_t{tag_of(1)} << 32 | size << 40;
+  const Type type = type_of(found >> 16 & 0xff);
+  const bool is_whole = is_integer(type) ? !(entry.back() & 0x80) : type == Type::kFloat32 && size % 4 == 0;
+  if ((found & ~uint64_t{0xff0000}) != expected || !is_whole) return false;
+  feature.type = type;
+  feature.layout = is_integer(type) ? Layout::kVarints : Layout::kRaw;
+  feature.key = {entry.data() + 2, key_size};
+  feature.values = {entry.data() + key_size + 8, size};
+  if (is_integer(type) && size <= 4) {  // Its length is as good as random, so nothing may branch on it.
+    const uint32_t shift = 32 - 8 * size, word = load<uint32_t>(entry.data() + entry.size() - 4) >> shift;
+    feature.is_one_small = (word & 0x80808080) == 0x00808080u >> shift;
+    feature.small = short_varint(word);
+  }
+  return true;
+}
+
 }  // namespace
 
 const std::vector<Feature>& RecordParser::parse(const Frame& frame) {
@@ -67,6 +92,7 @@ bool RecordParser::move_to(Bytes payload) {
     const size_t start = feature.values.data() - pattern_.data();
     if (!is_same_until(start)) return false;
     feature.values = {payload.data() + start, feature.values.size()};
+    feature.is_one_small = false;
     at = start + feature.values.size();
     if (feature.layout == Layout::kVarints && feature.values.back() & 0x80) return false;
   }
@@ -148,6 +174,7 @@ template <typename ListType>
 void RecordParser::parse_entry(Section section, Bytes entry, ListType type_of) {
   Feature& feature = features_.emplace_back();
   feature.section = section;
+  if (parse_short_entry(entry, type_of, feature)) return;
   for (Fields pair(entry); pair.next();) {
     if (pair.tag == tag_of(1)) {
       feature.key = pair.value;

@@ -36,8 +36,11 @@ struct Feature {
   Layout layout;
   Bytes key, values;
   Bytes positions{}, shape{};  // Varints.
+  bool is_one_small = false;   // Whether `values` is known to be the one integer `small`.
+  uint32_t small = 0;
 
   size_t count() const {
+    if (is_one_small) return 1;
     if (layout == Layout::kVarints) return count_varints(values);
     if (layout == Layout::kRaw) return is_string(type) ? 1 : values.size() / (type == Type::kFloat32 ? 4 : 8);
     size_t count = 0;

@@ -22,12 +22,8 @@ bool is_image(Bytes file) { return file.substr(0, 3) == "\xff\xd8\xff" || file.s
 
 }  // namespace
 
-inline Survey::Kind Survey::measure(const Feature& feature) {
-  sizes_.resize(1);
-  sizes_[0] = feature.count();
-  if (feature.section == Section::kFeature && feature.shape.empty() && feature.positions.empty()) {
-    return static_cast<Kind>(feature.type);
-  }
+Survey::Kind Survey::measure(const Feature& feature) {
+  sizes_.assign(1, feature.count());
   each_varint(feature.shape, [&](uint64_t size) {
     if (sizes_.size() <= kMostDimensions) sizes_.push_back(std::min<uint64_t>(size, INT64_MAX));
   });
@@ -39,33 +35,47 @@ inline Survey::Kind Survey::measure(const Feature& feature) {
   return static_cast<Kind>(feature.type) | is_sparse << 8 | flavour << 16 | (sizes_.size() - 1) << 24;
 }
 
-inline Survey::Seen& Survey::find(const Feature& feature, Kind kind, size_t place) {
-  if (place >= by_place_.size()) by_place_.resize(place + 1);
-  auto*& form = by_place_[place];
-  if (form && !is_exact_) {
-    const auto& [section, key, known, sizes] = form->first;
-    if (known == kind && section == feature.section && same_key(key, feature.key)) return form->second;
-  }
+inline Survey::Seen* Survey::recall(const Feature& feature, Kind kind, size_t place) const {
+  if (is_exact_ || !by_place_[place]) return nullptr;
+  const auto& [section, key, known, sizes] = by_place_[place]->first;
+  return known == kind && section == feature.section && same_key(key, feature.key) ? &by_place_[place]->second
+                                                                                   : nullptr;
+}
+
+Survey::Seen& Survey::find(const Feature& feature, Kind kind, size_t place) {
+  if (Seen* seen = recall(feature, kind, place)) return *seen;
   if (forms_.size() > kMostForms) {
     throw BrokenFraming{"the records have more than " + std::to_string(kMostForms) + " different features"};
   }
   const auto [found, is_new] =
       forms_.try_emplace({feature.section, std::string(feature.key), kind, is_exact_ ? sizes_ : Sizes()});
   if (is_new) found->second.least = found->second.most = sizes_;
-  return (form = &*found)->second;
+  return (by_place_[place] = &*found)->second;
 }
 
 void Survey::add(const std::vector<Feature>& features, Bytes carried) {
   if (!records++) schema = carried;
-  for (size_t place = 0; place < features.size(); ++place) {
-    if (features[place].type == Type::kNone) continue;
-    Seen& seen = find(features[place], measure(features[place]), place);
+  if (by_place_.size() < features.size()) by_place_.resize(features.size());
+  const auto note = [this](Seen& seen, const int64_t* sizes, size_t count) {
     seen.records += seen.last_record != records;
     seen.last_record = records;
-    for (size_t i = 0; i < sizes_.size(); ++i) {
-      seen.least[i] = std::min(seen.least[i], sizes_[i]);
-      seen.most[i] = std::max(seen.most[i], sizes_[i]);
+    for (size_t i = 0; i < count; ++i) {
+      if (sizes[i] < seen.least[i]) seen.least[i] = sizes[i];
+      if (sizes[i] > seen.most[i]) seen.most[i] = sizes[i];
     }
+  };
+  size_t place = 0;
+  for (const Feature& feature : features) {
+    const bool is_plain =
+        feature.section == Section::kFeature && feature.shape.empty() && feature.positions.empty();
+    if (Seen* seen = is_plain ? recall(feature, static_cast<Kind>(feature.type), place) : nullptr) {
+      const int64_t count = feature.count();
+      note(*seen, &count, 1);
+    } else if (feature.type != Type::kNone) {
+      Seen& found = find(feature, measure(feature), place);
+      note(found, sizes_.data(), sizes_.size());
+    }
+    ++place;
   }
 }
 

@@ -31,6 +31,7 @@ class Survey {
   using Forms = std::map<std::tuple<Section, std::string, Kind, Sizes>, Seen>;
 
   Kind measure(const Feature& feature);
+  Seen* recall(const Feature& feature, Kind kind, size_t place) const;
   Seen& find(const Feature& feature, Kind kind, size_t place);
 
   bool is_exact_;

@@ -34,14 +34,18 @@ enum Wire : uint32_t { kVarint, kFixed64, kDelimited, kGroupStart, kGroupEnd, kF
 constexpr uint32_t tag_of(uint32_t number, Wire wire = kDelimited) { return number << 3 | wire; }
 constexpr size_t kLongestVarint = 10;
 
+// The value of a varint of up to four bytes, which are followed by zeros.
+inline uint32_t short_varint(uint32_t word) {
+  return (word & 0x7f) | (word >> 1 & 0x3f80) | (word >> 2 & 0x1fc000) | (word >> 3 & 0xfe00000);
+}
+
 [[gnu::always_inline]] inline uint64_t read_varint(const char*& at, const char* end) {
   if (at != end && static_cast<int8_t>(*at) >= 0) return static_cast<uint8_t>(*at++);
   if (end - at >= 4) {  // Without a branch on the length, which is as good as random.
     const auto word = load<uint32_t>(at), stops = ~word & 0x80808080;
     if (stops) {
-      const uint32_t own = word & (stops ^ (stops - 1));
       at += __builtin_ctz(stops) / 8 + 1;
-      return (own & 0x7f) | (own >> 1 & 0x3f80) | (own >> 2 & 0x1fc000) | (own >> 3 & 0xfe00000);
+      return short_varint(word & (stops ^ (stops - 1)));
     }
   }
   uint64_t value = 0;

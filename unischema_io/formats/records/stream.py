@@ -85,7 +85,7 @@ class RecordStream:
             walk, buffers, faults = parse_records(
                 data, self._reading, batch_rows, slots, wanted, pa.allocate_buffer
             )
-            marks = {row: self._describe(row, *fault) for row, *fault in faults}
+            marks = {fault[0]: self._describe(*fault) for fault in faults}
             try:
                 batch = projection.batch(buffers, walk[0])
             except CellError as error:

@@ -103,9 +103,9 @@ def field_for(name: str, seen: Seen, is_vector: bool = False) -> UnischemaField:
         return UnischemaField(name, dtype, (size,), SparseCodec(), seen.is_optional)
     count, *shape = _sizes(forms)
     if usual.type >= Type.BYTES:
-        return UnischemaField(
-            name, dtype, *(((), None) if count == 1 else ((count or None,), ListCodec())), seen.is_optional
-        )
+        if count == 1:
+            return UnischemaField(name, dtype, (), None, seen.is_optional)
+        return UnischemaField(name, dtype, (count or None,), ListCodec(), seen.is_optional)
     is_true = shape.count(None) == 1 or (None not in shape and prod(size or 0 for size in shape) == count)
     if not shape or 0 in shape or not is_true:
         shape = [] if count == 1 and not is_vector else [count or None]
@@ -144,5 +144,6 @@ def _sizes(forms: list[Form]) -> list[int | None]:
 def _array_field(name: str, seen: Seen) -> UnischemaField:
     kinds = {(form.flavour - 1, len(form.most)) for form in seen.forms}
     dtype = DTYPES.get(kinds.pop()[0]) if len(kinds) == 1 else None
-    dtype, shape = (object, []) if dtype is None else (dtype, _sizes(seen.forms)[1:])
-    return UnischemaField(name, dtype, shape, MxnetArrayCodec(), seen.is_optional)
+    if dtype is None:
+        return UnischemaField(name, object, (), MxnetArrayCodec(), seen.is_optional)
+    return UnischemaField(name, dtype, _sizes(seen.forms)[1:], MxnetArrayCodec(), seen.is_optional)

@@ -15,6 +15,7 @@ from unischema_io.formats.base import FormatWriter
 from unischema_io.formats.records.dialects import Dialect, Example, SageMaker
 from unischema_io.formats.records.locators import Locator, Origin
 from unischema_io.formats.records.mxnet import MxnetImage, MxnetUnit
+from unischema_io.formats.records.slots import Cells, Slot
 from unischema_io.schema import Unischema
 
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
@@ -35,7 +36,7 @@ class RecordWriter(FormatWriter):
         self._locators: list[bytes | None] = []
         self._position = self._records = 0
         self._deflater = None
-        if compression in dialect.compressions:
+        if compression and compression in dialect.compressions:
             self._deflater = zlib.compressobj(wbits=_WINDOW_BITS[compression])
             self._store(b"")
 
@@ -58,7 +59,7 @@ class RecordWriter(FormatWriter):
         starts = np.empty(len(table), np.int64)
         content = np.frombuffer(self._encode(table, starts), np.uint8)
         stored_start, start = self._sink.tell(), self._position
-        self._store(content)
+        self._store(content.data)
         origin = Origin.WRITTEN_DEFLATED if self._deflater else Origin.WRITTEN
         stop, crc = start + len(content), continue_crc32(content, 0)
         self._locators.append(
@@ -68,7 +69,7 @@ class RecordWriter(FormatWriter):
         return starts + start
 
     def _encode(self, table: pa.Table, starts: np.ndarray) -> pa.Buffer:
-        columns = []
+        columns: list[tuple[Slot, Cells]] = []
         for field, carrier, column in zip(self._fields, self._carriers, table.columns, strict=True):
             try:
                 columns += zip(carrier.slots, carrier.take_apart(arrays.single_array(column)), strict=True)
@@ -82,12 +83,12 @@ class RecordWriter(FormatWriter):
         except ValueError as error:
             raise EncodeError(f"Cannot write {self.dialect.name}: {error}") from None
 
-    def _store(self, content: bytes | np.ndarray) -> None:
+    def _store(self, content: bytes | memoryview) -> None:
         if self._deflater is None:
             self._sink.write(content)
             return
         # A full flush forgets what came before, so each piece inflates alone within one ordinary stream.
-        self._sink.write(self._deflater.compress(memoryview(content)))
+        self._sink.write(self._deflater.compress(content))
         self._sink.write(self._deflater.flush(zlib.Z_FULL_FLUSH))
 
 
