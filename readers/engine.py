@@ -104,6 +104,13 @@ class Engine:
             pool.close()
             raise
 
+    def reopened(self) -> "Engine":
+        """An engine for the same rows that shares no lock, connection or worker process with this one."""
+        engine = Engine(self.catalog.reconnected(), self.options, Diagnostics())
+        engine.selection.matches = self.selection.matches
+        engine.selection.fingerprint = self.selection.fingerprint
+        return engine
+
     def close(self) -> None:
         self.processes.close()
         if self.cache:

@@ -1,13 +1,18 @@
 """The threads of one pass. Tasks start in the order given, so a task may wait for any earlier one."""
 
+import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from unischema_io.cores import usable_cores
 from unischema_io.readers.options import ReaderOptions
+from unischema_io.storage.requests import abandoned
 
 T = TypeVar("T")
 
@@ -22,10 +27,13 @@ class Pool:
         self.workers = workers
         self.readers = max(workers, _REMOTE_READERS) if workers and is_remote else workers
         self._stopping = threading.Event()
-        self._computing: Executor = ThreadPoolExecutor(workers, "unischema-io") if workers else _InLine()
+        threads = partial(ThreadPoolExecutor, initializer=abandoned.set, initargs=(self._stopping,))
+        self._computing: Executor = threads(workers, "unischema-io") if workers else _InLine()
         self._reading = self._computing
         if self.readers > workers:
-            self._reading = ThreadPoolExecutor(self.readers, "unischema-io-read")
+            self._reading = threads(self.readers, "unischema-io-read")
+        if workers:
+            _threaded.add(self)
 
     @classmethod
     def for_options(cls, options: ReaderOptions, is_local: bool) -> "Pool":
@@ -71,6 +79,20 @@ class Pool:
         self._computing.shutdown(wait=False, cancel_futures=True)
         self._reading.shutdown(wait, cancel_futures=True)
         self._computing.shutdown(wait)
+
+
+_threaded: weakref.WeakSet[Pool] = weakref.WeakSet()
+
+
+def _close_all() -> None:
+    for pool in list(_threaded):
+        pool.close(wait=False)
+
+
+# Python finishes every queued task before it runs `atexit`. This hook, the executors' own, comes earlier.
+with suppress(RuntimeError):  # The exit has already begun.
+    threading._register_atexit(_close_all)  # type: ignore[attr-defined]
+os.register_at_fork(after_in_child=_threaded.clear)
 
 
 class _InLine(Executor):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import secrets
 import threading
 import weakref
@@ -60,6 +61,7 @@ class Reader(Iterator[Any]):
         self._prefetcher: Prefetcher | None = None
         self._close_pool: Any = None
         self._is_closed = False
+        self._is_forked = False
         engine.processes.end_with(self)
 
     @property
@@ -286,11 +288,22 @@ class Reader(Iterator[Any]):
         self._items, self._delivered = deque(items), self._delivered + len(items)
 
     def _start(self) -> Prefetcher:
+        if self._is_forked:
+            self._engine, self._is_forked = self._engine.reopened(), False
+            self._engine.processes.end_with(self)
+            vars(self).pop("_route", None)
+        _started.add(self)
         stretches = self._route.stretches(self._delivered)
         self._prefetcher, pool = self._engine.start(stretches, self._output, self._ordering)
         # The collector may run on one of the pool's own threads, which cannot wait for itself.
         self._close_pool = weakref.finalize(self, pool.close, wait=False)
         return self._prefetcher
+
+    def _leave_parent(self) -> None:
+        """In a fork the workers are gone, and what they had locked or begun stays so."""
+        if self._close_pool:
+            self._close_pool.detach()
+        self._lock, self._prefetcher, self._is_forked = threading.RLock(), None, True
 
     def _end_pool(self) -> None:
         pending = self._close_pool and self._close_pool.peek()
@@ -306,3 +319,7 @@ class Reader(Iterator[Any]):
         self._pause()
         self._origin, self._delivered = origin, 0
         vars(self).pop("_route", None)
+
+
+_started: weakref.WeakSet[Reader] = weakref.WeakSet()
+os.register_at_fork(after_in_child=lambda: [reader._leave_parent() for reader in _started])

@@ -38,9 +38,7 @@ class Recipe:
 
     def open(self, **changes: Any) -> Reader:
         """A reader at the first epoch, with these options changed."""
-        # A store's connections do not survive a fork, and a pickled store makes its own.
-        catalog = replace(self.catalog, store=pickle.loads(pickle.dumps(self.catalog.store)))
-        engine = Engine(catalog, replace(self.options, **changes), Diagnostics())
+        engine = Engine(self.catalog.reconnected(), replace(self.options, **changes), Diagnostics())
         engine.selection.matches, engine.selection.fingerprint = self.matches, self.fingerprint
         return Reader(engine, self.shard, self.batch_size, self.rows)
 

@@ -1,6 +1,7 @@
 """A dataset as the read engine sees it: one schema and numbered pieces, whatever the format."""
 
 import hashlib
+import pickle
 import posixpath
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -137,6 +138,10 @@ class Catalog:
             first_row_id=self.first_row_id[pieces],
             locators=self.locators.take(arrays.wrap(pieces)),
         )
+
+    def reconnected(self) -> "Catalog":
+        """A store's connections do not survive a fork, and a pickled store makes its own."""
+        return replace(self, store=pickle.loads(pickle.dumps(self.store)))
 
     def describe_piece(self, number: int) -> str:
         piece = self.piece(number)

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -34,6 +35,9 @@ _BROKEN_CONNECTION = {
 }
 SECRET_OPTION = re.compile(r"key|secret|token|pass|credential|auth|connection_string|sas", re.IGNORECASE)
 
+# A thread may set an event that ends its retries, and those of the requests that it hands to other threads.
+abandoned: ContextVar[threading.Event] = ContextVar("abandoned")
+
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
@@ -47,7 +51,7 @@ def concurrently(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     is_exiting = not threading.main_thread().is_alive()
     if len(items) < 2 or is_nested or is_exiting:
         return [work(item) for item in items]
-    futures = [_pool(os.getpid()).submit(work, item) for item in items]
+    futures = [_pool(os.getpid()).submit(copy_context().run, work, item) for item in items]
     try:
         return [future.result() for future in futures]
     except Exception:
@@ -75,10 +79,10 @@ class Requester:
                 attempt += 1
                 # A store that has never answered is more likely misspelt than down.
                 reconnect = is_disconnected(error) and (self._reached or attempt < 3)
-                if not (is_busy(error) or reconnect) or time.monotonic() > deadline:
+                is_hopeless = not (is_busy(error) or reconnect) or time.monotonic() > deadline
+                if is_hopeless or not _back_off(attempt):
                     failure = self._explain(error, url)
                     break
-                time.sleep(min(0.05 * 2 ** min(attempt, 10), 5) * random.SystemRandom().uniform(0.5, 1))
             else:
                 self._reached = True
                 return result
@@ -105,6 +109,15 @@ class Requester:
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return without_secrets(text)
+
+
+def _back_off(attempt: int) -> bool:
+    """Wait before another try, and say whether its answer is still wanted."""
+    seconds = min(0.05 * 2 ** min(attempt, 10), 5) * random.SystemRandom().uniform(0.5, 1)
+    if (event := abandoned.get(None)) is None:
+        time.sleep(seconds)
+        return True
+    return not event.wait(seconds)
 
 
 def http_status(error: BaseException) -> int | None:

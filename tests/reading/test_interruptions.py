@@ -1,0 +1,62 @@
+"""A reader whose process forks, is interrupted or exits in the middle of a pass."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from tables import ids_alone, write_files
+
+from unischema_io import write_dataset
+
+
+def run(script, **values):
+    """The time allowed is far below the two minutes for which a busy store is tried."""
+    given = "".join(f"{name} = {value!r}\n" for name, value in values.items())
+    program = f"import os, signal, threading\nfrom unischema_io import *\n{given}{textwrap.dedent(script)}"
+    return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"reader_pool_type": "process"}, {"shuffle": "global"}],
+    ids=["threads", "processes", "global"],
+)
+def test_parent_and_fork_both_finish_the_pass(tmp_path, options):
+    write_files(tmp_path, [[50] * 40], ids_alone)
+    script = """
+        same = TransformSpec(lambda batch: batch)
+        reader = make_batch_reader(url, 10, predicate=col("id") != 7, transform_spec=same, **options)
+        ids = next(reader).id.tolist()
+        child = os.fork()
+        signal.alarm(30)
+        with reader:
+            ids += [number for batch in reader for number in batch.id.tolist()]
+        if child:
+            os.waitpid(child, 0)
+        print(sorted([7, *ids]) == list(range(2000)), hash(tuple(ids)), flush=True)
+    """
+    done = run(script, url=str(tmp_path), options=options)
+    child, parent = done.stdout.splitlines()
+    assert child == parent and child.startswith("True")
+
+
+@pytest.mark.parametrize("ending", ["interrupt", "exit"])
+def test_leaving_does_not_wait_for_a_store_that_is_down(s3, s3_proxy, ending):
+    write_dataset(ids_alone(4000), s3.url, row_group_size_mb=0.008, storage_options=s3.options)
+    s3_proxy.fault = lambda method, path: "503" if path.endswith(".parquet") else None
+    script = """
+        reader = make_batch_reader(url, 10, shuffle=False, storage_options=options)
+        if ending == "interrupt":
+            threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+            try:
+                next(reader)
+            except KeyboardInterrupt:
+                print("left")
+        else:
+            threading.Thread(target=next, args=(reader,), daemon=True).start()
+            threading.Event().wait(0.5)
+            print("left")
+    """
+    done = run(script, url=s3.url, options=s3_proxy.options, ending=ending)
+    assert (done.stdout, done.returncode) == ("left\n", 0)
