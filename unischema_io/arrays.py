@@ -1,17 +1,24 @@
 """Moves between Arrow and NumPy that copy nothing and do not import pandas, as pyarrow's own would."""
 
 from collections.abc import Sequence
-from math import prod
+from math import inf, prod
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+# Older pools map a larger buffer anew each time, in small pages.
+_POOL_KEEPS_BELOW = 2**25 if pa.cpp_version_info.major < 27 else inf
+
 
 def allocate(shape: Sequence[int], dtype: npt.DTypeLike) -> np.ndarray:
     """An uninitialised array in Arrow's pool, which aligns to 64 bytes and reuses warm pages."""
     dtype = np.dtype(dtype)
-    return np.ndarray(shape, dtype, pa.allocate_buffer(prod(shape) * dtype.itemsize))
+    size = prod(shape) * dtype.itemsize
+    if size < _POOL_KEEPS_BELOW:
+        return np.ndarray(shape, dtype, pa.allocate_buffer(size))
+    memory = np.empty(size + 64, np.uint8)  # NumPy asks for huge pages, which are six times as quick to fill.
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
 
 
 def wrap(values: np.ndarray) -> pa.Array:
