@@ -1,21 +1,22 @@
 """Loads planned windows ahead of their use, and hands out their rows in the planned order."""
 
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
+from unischema_io import arrays
 from unischema_io.readers.diagnostics import Diagnostics
-from unischema_io.readers.gather import Gatherer, Packer
 from unischema_io.readers.planning import order
 from unischema_io.readers.planning.plan import Stretch
 from unischema_io.readers.planning.tape import Run
-from unischema_io.readers.planning.windows import Window
 from unischema_io.readers.pool import Pool
+from unischema_io.readers.shuffled import Columns, ShuffledRows
 
 
 class Rows(Protocol):
@@ -41,14 +42,6 @@ class RowFeed(Protocol):
     def load_ahead(self) -> None: ...
 
 
-class _Part(NamedTuple):
-    """A loaded run. Shuffled, its i-th row is row `rows[i]` of batch `chunks[i]` (or of its only one)."""
-
-    batches: list[Any]  # Packed if the run is shuffled.
-    rows: np.ndarray = np.empty(0, np.int64)
-    chunks: np.ndarray | None = None
-
-
 class Stream:
     """Reads forward through one piece, from one window to the next."""
 
@@ -69,43 +62,41 @@ class Stream:
             self._position += used
         return found
 
+    def pick(self, ordinals: np.ndarray) -> list[pa.RecordBatch]:
+        """Only these rows, which ascend."""
+        found, first = [], int(ordinals[0])
+        for batch in self.read(first, int(ordinals[-1]) + 1):
+            low, high = ordinals.searchsorted([first, first + len(batch)])
+            found.append(batch.take(arrays.wrap(ordinals[low:high] - first)))
+            first += len(batch)
+        return found
 
-class _LoadedWindow:
-    def __init__(self, window: Window, parts: list[Future[_Part]], start: int, stop: int) -> None:
-        self.parts, self.start, self.stop, self.bytes = parts, start, stop, window.bytes
-        self.key, self._sizes = window.key, window.parts.sizes
-        self._lock = threading.Lock()
-        self._arrived: list[_Part] = []
-        self._gatherer: Gatherer | None = None
 
-    def wait(self, diagnostics: Diagnostics) -> None:
-        if not self._arrived:
-            diagnostics.sample_queue("read", sum(part.done() for part in self.parts), len(self.parts))
-            self._arrived = [part.result() for part in self.parts]
+class _InOrder:
+    """The rows of a window that is not shuffled, which has one part."""
+
+    def put(self, part: int, batches: list[pa.RecordBatch]) -> None:
+        self._table = pa.Table.from_batches(batches)
 
     def take(self, start: int, stop: int) -> list[pa.RecordBatch]:
-        parts = self._arrived
-        if self.key is None:
-            return pa.Table.from_batches(parts[0].batches).slice(start, stop - start).to_batches()
-        with self._lock:
-            gatherer = self._gatherer = self._gatherer or self._assemble(parts)
-        chunks, rows = order.merge_order(self.key, self._sizes, start, stop)
-        places = self._firsts.take(chunks) + rows
-        chunks = chunks if self._chunks is None else self._chunks.take(places)
-        return [gatherer.take(chunks, self._rows.take(places))]
+        return list(self._table.slice(start, stop - start).to_batches())
 
-    def _assemble(self, parts: list[_Part]) -> Gatherer:
-        self._firsts = np.cumsum(self._sizes) - self._sizes
-        self._rows = np.empty(self._sizes.sum(), np.int64)
-        self._chunks = np.empty(len(self._rows), np.int32) if any(len(p.batches) > 1 for p in parts) else None
-        first_chunk = 0
-        for part, first in zip(parts, self._firsts.tolist(), strict=True):
-            own = slice(first, first + len(part.rows))
-            self._rows[own] = part.rows
-            if self._chunks is not None:
-                self._chunks[own] = first_chunk if part.chunks is None else part.chunks + first_chunk
-            first_chunk += len(part.batches)
-        return Gatherer([batch for part in parts for batch in part.batches])
+
+@dataclass
+class _LoadedWindow:
+    rows: ShuffledRows | _InOrder
+    loads: list[Future[None]]
+    bytes: int
+    start: int
+    stop: int
+    has_arrived: bool = False
+
+    def wait(self, diagnostics: Diagnostics) -> None:
+        if not self.has_arrived:
+            diagnostics.sample_queue("read", sum(load.done() for load in self.loads), len(self.loads))
+            for load in self.loads:
+                load.result()
+            self.has_arrived = True
 
 
 class Feed:
@@ -123,13 +114,8 @@ class Feed:
         self._loaded: deque[_LoadedWindow] = deque()
         self._upcoming = next(windows, None)
         self._cohort: object = None
-        self._streams: dict[int, tuple[Stream, Future[_Part]]] = {}
-        self._packer = Packer(source.columns)
-        nothing = pa.RecordBatch.from_arrays(
-            [pa.nulls(0, c.type) for c in source.columns], schema=source.columns
-        )
-        self._empty: Future[_Part] = Future()
-        self._empty.set_result(_Part([self._packer.pack(nothing)]))
+        self._streams: dict[int, tuple[Stream, Future[None] | None]] = {}
+        self._columns = Columns(source.columns)
 
     def claim(self, count: int) -> Callable[[], pa.RecordBatch]:
         """Reserve the next rows. The function returned waits for them, and copies them into a new batch."""
@@ -149,7 +135,7 @@ class Feed:
         """Start on as many windows as keep every reader busy, within the budget."""
         while self._upcoming is not None and self._pool.readers:
             ahead = list(self._loaded)[1:]
-            if ahead and sum(len(window.parts) for window in ahead) >= 2 * self._pool.readers:
+            if ahead and sum(len(window.loads) for window in ahead) >= 2 * self._pool.readers:
                 return
             if sum(window.bytes for window in self._loaded) + self._upcoming[0].bytes > self._ahead_bytes:
                 return
@@ -159,9 +145,12 @@ class Feed:
         for window, _, _ in ranges:
             window.wait(self._diagnostics)
         with self._diagnostics.timing("shuffle"):
-            batches = [batch for window, start, stop in ranges for batch in window.take(start, stop)]
-            is_fresh = len(batches) == 1 and ranges[0][0].key is not None
-            return batches[0] if is_fresh else pa.concat_batches(batches)
+            taken = [window.rows.take(start, stop) for window, start, stop in ranges]
+            if len(taken) == 1 and isinstance(taken[0], pa.RecordBatch):
+                return taken[0]
+            return pa.concat_batches(
+                [b for each in taken for b in (each if isinstance(each, list) else [each])]
+            )
 
     def _load_next(self) -> None:
         assert self._upcoming is not None
@@ -172,36 +161,33 @@ class Feed:
         unread = runs.sizes
         if window.key is not None and start:  # A resumed pass does not fetch what it has finished.
             unread = unread - order.merge_counts(window.key, unread, start)
-        parts = [self._empty] * len(runs)
+        rows = _InOrder() if window.key is None else ShuffledRows(self._columns, window)
+        loads = []
         for index, run in enumerate(runs.runs()):
             if unread[index]:
                 is_open = index in self._streams
-                stream, before = self._streams.pop(index) if is_open else (self._open(run.piece), self._empty)
-                key = None if window.key is None else window.part_key(index)
-                parts[index] = self._pool.read(self._load, stream, before, run, key)
+                stream, before = self._streams.pop(index) if is_open else (self._open(run.piece), None)
+                loads.append(self._pool.read(self._load, stream, before, run, partial(rows.put, index)))
                 if window.number + 1 < window.count:
-                    self._streams[index] = stream, parts[index]
-        self._loaded.append(_LoadedWindow(window, parts, start, stop))
+                    self._streams[index] = stream, loads[-1]
+        self._loaded.append(_LoadedWindow(rows, loads, window.bytes, start, stop))
         self._upcoming = next(self._windows, None)
 
     def _open(self, piece: int) -> Stream:
         return Stream(self._source.read(piece), self._pool)
 
-    def _load(self, stream: Stream, before: Future[_Part], run: Run, key: int | None) -> _Part:
-        before.result()
-        ordinals = None if run.leftover is None else run.ordinals()
-        start, stop = (run.start, run.stop) if ordinals is None else (int(ordinals[0]), int(ordinals[-1]) + 1)
+    def _load(
+        self,
+        stream: Stream,
+        before: Future[None] | None,
+        run: Run,
+        put: Callable[[list[pa.RecordBatch]], None],
+    ) -> None:
+        if before is not None:
+            before.result()
         with self._diagnostics.timing("read"):
-            batches = stream.read(start, stop)
-        if key is None:
-            return _Part(batches)
+            batches = (
+                stream.read(run.start, run.stop) if run.leftover is None else stream.pick(run.ordinals())
+            )
         with self._diagnostics.timing("shuffle"):
-            rows = order.permutation(key, run.stop - run.start)
-            if ordinals is not None:
-                rows = ordinals[rows] - start
-            packed = [self._packer.pack(batch) for batch in batches]
-            if len(batches) == 1:
-                return _Part(packed, rows)
-            sizes = np.array([len(batch) for batch in batches])
-            chunks = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes).take(rows)
-            return _Part(packed, rows - (np.cumsum(sizes) - sizes).take(chunks), chunks)
+            put(batches)

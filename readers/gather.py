@@ -1,67 +1,33 @@
 """Picks rows out of many record batches into a new one."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from unischema_io import arrays
-from unischema_io._native import PackedRows, gather, unpack_rows
+from unischema_io._native import gather
 
 _VARIABLE = 0  # The native layout of binary and text with 64-bit offsets. Any other is a width in bytes.
 
 
-class Packed(NamedTuple):
-    """A batch of which most rows will be picked, with its narrow columns turned into rows."""
-
-    packer: "Packer"
-    narrow: PackedRows
-    rest: pa.RecordBatch
-
-
-class Packer:
-    def __init__(self, schema: pa.Schema) -> None:
-        self.schema = schema
-        widths = [_layout(kind) for kind in schema.types]
-        narrow = [(index, width) for index, width in enumerate(widths) if width in (1, 2, 4, 8)]
-        self.narrow = sorted(narrow, key=lambda column: -column[1])  # Equal widths move together.
-        self.rest = [index for index, width in enumerate(widths) if width not in (1, 2, 4, 8)]
-
-    def pack(self, batch: pa.RecordBatch) -> Packed:
-        narrow = PackedRows(batch.__arrow_c_array__()[1], self.narrow, pa.allocate_buffer)
-        return Packed(self, narrow, batch.select(self.rest))
-
-
 class Gatherer:
-    """Holds batches of one schema, all packed or none. Flat columns go natively, others by pyarrow."""
+    """Holds batches of one schema. Flat columns are gathered natively, and the others by pyarrow."""
 
-    def __init__(self, batches: Sequence[pa.RecordBatch] | Sequence[Packed]) -> None:
-        self._packs = [batch.narrow for batch in batches if isinstance(batch, Packed)]
-        rests = [batch.rest if isinstance(batch, Packed) else batch for batch in batches]
-        if isinstance(batches[0], Packed):
-            packer = batches[0].packer
-            self._schema, places = packer.schema, packer.rest
-            self._places = [index for index, _ in packer.narrow]
-        else:
-            self._schema, places = rests[0].schema, list(range(rests[0].num_columns))
-            self._places = []
+    def __init__(self, batches: Sequence[pa.RecordBatch]) -> None:
+        self._schema = batches[0].schema
         self._types = self._schema.types
-        layouts = [_layout(self._types[place]) for place in places]
+        layouts = list(map(native_layout, self._types))
         self._flat = [(index, layout) for index, layout in enumerate(layouts) if layout is not None]
-        self._places += [places[index] for index, _ in self._flat]
-        self._exported = [batch.__arrow_c_array__()[1] for batch in rests] if self._flat else []
-        nested = [index for index, layout in enumerate(layouts) if layout is None]
-        self._nested_places = [places[index] for index in nested]
-        self._nested = [batch.select(nested) for batch in rests] if nested else []
+        self._exported = [batch.__arrow_c_array__()[1] for batch in batches] if self._flat else []
+        self._nested_places = [index for index, layout in enumerate(layouts) if layout is None]
+        self._nested = [batch.select(self._nested_places) for batch in batches] if self._nested_places else []
 
     def take(self, chunks: np.ndarray, rows: np.ndarray) -> pa.RecordBatch:
         """Row `rows[i]` of batch `chunks[i]`, for each i, in buffers that nothing else refers to."""
-        gathered = unpack_rows(self._packs, chunks, rows, pa.allocate_buffer) if self._packs else []
-        if self._flat:
-            gathered += gather(self._exported, self._flat, chunks, rows, pa.allocate_buffer)
         columns = [None] * len(self._types)
-        for place, buffers in zip(self._places, gathered, strict=True):
+        gathered = gather(self._exported, self._flat, chunks, rows, pa.allocate_buffer) if self._flat else []
+        for (place, _), buffers in zip(self._flat, gathered, strict=True):
             columns[place] = pa.Array.from_buffers(self._types[place], len(rows), buffers)
         if self._nested:
             for place, column in zip(
@@ -83,7 +49,7 @@ class Gatherer:
         return joined.take(arrays.wrap(places))
 
 
-def _layout(kind: pa.DataType) -> int | None:
+def native_layout(kind: pa.DataType) -> int | None:
     """How native code gathers the type, if it does."""
     if kind.id in (pa.large_binary().id, pa.large_string().id):
         return _VARIABLE

@@ -52,26 +52,6 @@ struct Validity {
   unsigned at(uint64_t row) const { return bits ? bits[(offset + row) / 8] >> (offset + row) % 8 & 1 : 1; }
 };
 
-// Row rows[i] of chunk chunks[i], for each i.
-struct Picks {
-  const int32_t* chunks;
-  const int64_t* rows;
-  size_t count;
-
-  Picks(const Vector<const int32_t>& chunk_array, const Vector<const int64_t>& row_array)
-      : chunks(chunk_array.data()), rows(row_array.data()), count(row_array.size()) {
-    if (chunk_array.size() != count) throw std::invalid_argument("chunks and rows differ in length");
-  }
-
-  void check(const std::vector<int64_t>& lengths) const {
-    for (size_t i = 0; i < count; ++i) {
-      if (static_cast<size_t>(chunks[i]) >= lengths.size() || rows[i] < 0 || rows[i] >= lengths[chunks[i]]) {
-        throw std::out_of_range("a picked row lies outside the batches");
-      }
-    }
-  }
-};
-
 // Memory from a Python allocator, so that batches live in Arrow's pool and NumPy can write to them.
 struct Allocation {
   nb::object owner = nb::none();
@@ -90,22 +70,19 @@ struct Allocation {
 
 // The validity and cell buffers of a gathered column.
 struct Gathered {
-  std::vector<Validity> sources;  // One for each chunk.
   Allocation validity, cells;
 
-  void allocate(const nb::callable& allocator, size_t count, int64_t cell_bytes) {
-    const bool has_nulls =
-        std::any_of(sources.begin(), sources.end(), [](Validity each) { return each.bits; });
-    if (has_nulls) validity.allocate(allocator, (count + 7) / 8);
+  // A column without nulls needs no validity bits.
+  void allocate(const nb::callable& allocator, size_t validity_bits, int64_t cell_bytes) {
+    if (validity_bits) validity.allocate(allocator, (validity_bits + 7) / 8);
     cells.allocate(allocator, cell_bytes);
   }
 
-  void copy_validity(Picks picks) {
-    for (size_t first = 0; validity.data && first < picks.count; first += 8) {
+  template <typename IsValid>
+  void fill_validity(size_t count, IsValid is_valid) {
+    for (size_t first = 0; validity.data && first < count; first += 8) {
       unsigned byte = 0;
-      for (size_t i = first; i < std::min(first + 8, picks.count); ++i) {
-        byte |= sources[picks.chunks[i]].at(picks.rows[i]) << (i - first);
-      }
+      for (size_t i = first; i < std::min(first + 8, count); ++i) byte |= is_valid(i) << (i - first);
       validity.data[first / 8] = byte;
     }
   }

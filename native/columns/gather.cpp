@@ -9,24 +9,46 @@
 namespace unischema {
 namespace {
 
+// Row rows[i] of chunk chunks[i], for each i.
+struct Picks {
+  const int32_t* chunks;
+  const int64_t* rows;
+  size_t count;
+
+  Picks(const Vector<const int32_t>& chunk_array, const Vector<const int64_t>& row_array)
+      : chunks(chunk_array.data()), rows(row_array.data()), count(row_array.size()) {
+    if (chunk_array.size() != count) throw std::invalid_argument("chunks and rows differ in length");
+  }
+
+  void check(const std::vector<int64_t>& lengths) const {
+    for (size_t i = 0; i < count; ++i) {
+      if (static_cast<size_t>(chunks[i]) >= lengths.size() || rows[i] < 0 || rows[i] >= lengths[chunks[i]]) {
+        throw std::out_of_range("a picked row lies outside the batches");
+      }
+    }
+  }
+};
+
 class Column {
  public:
   Column(const std::vector<const ArrowArray*>& batches, int64_t index, int64_t width) : width_(width) {
     for (const ArrowArray* batch : batches) {
       chunks_.push_back(&column_of(*batch, index, width));
-      out_.sources.push_back(Validity::of(*chunks_.back()));
+      validities_.push_back(Validity::of(*chunks_.back()));
+      has_nulls_ |= validities_.back().bits != nullptr;
     }
   }
 
   bool is_variable() const { return width_ == kVariable; }
 
   void allocate_cells(const nb::callable& allocator, size_t count) {
-    out_.allocate(allocator, count, is_variable() ? (count + 1) * sizeof(int64_t) : count * width_);
+    out_.allocate(allocator, has_nulls_ ? count : 0,
+                  is_variable() ? (count + 1) * sizeof(int64_t) : count * width_);
   }
 
   // Of variable cells only the offsets are known after this.
   void copy_cells(Picks picks) {
-    out_.copy_validity(picks);
+    out_.fill_validity(picks.count, [&](size_t i) { return validities_[picks.chunks[i]].at(picks.rows[i]); });
     if (!is_variable()) {
       for (size_t i = 0; i < picks.count; ++i) {
         std::memcpy(out_.cells.data + i * width_, cell(picks, i, width_), width_);
@@ -76,6 +98,8 @@ class Column {
 
   int64_t width_;
   std::vector<const ArrowArray*> chunks_;
+  std::vector<Validity> validities_;
+  bool has_nulls_ = false;
   Gathered out_;
   Allocation bytes_;
 };
@@ -114,12 +138,12 @@ nb::list gather(const std::vector<nb::capsule>& capsules, const Layouts& layouts
 
 }  // namespace
 
-void bind_packed_rows(nb::module_& module);
+void bind_narrow_rows(nb::module_& module);
 
 void bind_gather(nb::module_& module) {
   using namespace nb::literals;
   module.def("gather", &gather, "batches"_a, "layouts"_a, "chunks"_a, "rows"_a, "allocator"_a);
-  bind_packed_rows(module);
+  bind_narrow_rows(module);
 }
 
 }  // namespace unischema

@@ -35,7 +35,7 @@ class Leftover(NamedTuple):
 
     def ordinals(self) -> np.ndarray:
         ordinals = self.run.ordinals()
-        return np.sort(ordinals[order.permutation(self.key, len(ordinals))[self.consumed :]])
+        return ordinals[order.permutation(self.key, len(ordinals)) >= self.consumed]
 
 
 @dataclass(frozen=True)

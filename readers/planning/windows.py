@@ -39,6 +39,10 @@ class Window:
     def part_key(self, index: int) -> int:
         return order.derive_key(self.key or 0, index)
 
+    def places(self, index: int, size: int) -> np.ndarray:
+        """For each row of a part, how many of the part's rows come before it."""
+        return order.permutation(self.part_key(index), size)
+
     def remainder(self, consumed: int) -> Tape:
         """What is left of the whole cohort once `consumed` rows of this window are gone."""
         parts, cohort = self.parts, self.cohort

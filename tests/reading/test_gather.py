@@ -8,7 +8,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from unischema_io import make_batch_reader, write_dataset
-from unischema_io.readers.gather import Gatherer, Packer
+from unischema_io._native import NarrowRows
+from unischema_io.readers.gather import Gatherer
+from unischema_io.readers.planning.tape import Tape
+from unischema_io.readers.planning.windows import Window
+from unischema_io.readers.shuffled import Columns, ShuffledRows
 
 MAKERS = [
     *[
@@ -35,18 +39,28 @@ def test_gather_is_a_take_over_chunks(seed):
     batches = [whole[start:stop] for start, stop in zip(starts, [*starts[1:], total], strict=True)]
     picks = rng.integers(0, total, rng.choice([1, 15, 17, 1000]))
     chunks = (np.searchsorted(starts, picks, "right") - 1).astype(np.int32)
-    for held in (batches, list(map(Packer(whole.schema).pack, batches))):
-        gathered = Gatherer(held).take(chunks, picks - starts[chunks])
-        gathered.validate(full=True)
-        assert gathered.equals(whole.take(picks))
+    gathered = Gatherer(batches).take(chunks, picks - starts[chunks])
+    gathered.validate(full=True)
+    assert gathered.equals(whole.take(picks))
+
+    numbered = whole.append_column("number", pa.array(np.arange(total)))
+    window = Window(Tape.of_pieces(np.array([200, total - 200])), 0, 1, seed, 0)
+    rows = ShuffledRows(Columns(numbered.schema), window)
+    rows.put(1, [numbered[200:203], numbered[203:]])
+    rows.put(0, [numbered[:200]])
+    mixed = pa.concat_batches([rows.take(0, len(picks) % total), rows.take(len(picks) % total, total)])
+    mixed.validate(full=True)
+    assert sorted(mixed["number"].to_pylist()) == list(range(total))
+    assert mixed.equals(numbered.take(mixed["number"]))
 
 
 @pytest.mark.parametrize(("chunk", "row"), [(0, 3), (0, -1), (1, 0), (-1, 0)])
 def test_a_pick_outside_the_batches_is_refused(chunk, row):
     batch = pa.record_batch({"x": [1, 2, 3]})
-    for held in (batch, Packer(batch.schema).pack(batch)):
-        with pytest.raises(IndexError):
-            Gatherer([held]).take(np.array([chunk], np.int32), np.array([row]))
+    with pytest.raises(IndexError):
+        Gatherer([batch]).take(np.array([chunk], np.int32), np.array([row]))
+    with pytest.raises(IndexError):
+        NarrowRows([(0, 8)], 3, pa.allocate_buffer).take(np.array([3 * chunk + row]), pa.allocate_buffer)
 
 
 @pytest.mark.parametrize("rows", [1, 30_000, 400_000])

@@ -27,7 +27,7 @@ def rows_of(plan, first=0, last=None):
             rows += [(runs[0].piece, ordinal) for ordinal in runs[0].ordinals()[start:stop]]
             continue
         mixed = [
-            run.ordinals()[order.permutation(window.part_key(index), run.stop - run.start)]
+            run.ordinals()[np.argsort(window.places(index, run.stop - run.start))]
             for index, run in enumerate(runs)
         ]
         turns = zip(*order.merge_order(window.key, window.parts.sizes, start, stop), strict=True)

@@ -1,0 +1,66 @@
+"""One shuffle window in memory: each part is permuted as it arrives, and the parts are merged on demand."""
+
+import threading
+
+import numpy as np
+import pyarrow as pa
+
+from unischema_io._native import NarrowRows
+from unischema_io.readers.gather import Gatherer, native_layout
+from unischema_io.readers.planning import order
+from unischema_io.readers.planning.windows import Window
+
+
+class Columns:
+    """Narrow columns are moved twice, to stay in the CPU's cache. Wide ones are moved once, when taken."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.schema, self.types = schema, schema.types
+        widths = enumerate(map(native_layout, self.types))
+        narrow = {index: width for index, width in widths if width is not None and width in (1, 2, 4, 8)}
+        self.narrow = sorted(narrow.items(), key=lambda column: -column[1])  # Equal widths move together.
+        self.wide = [index for index in range(len(schema)) if index not in narrow]
+
+
+class ShuffledRows:
+    """Each part has a stretch of places. Threads may put different parts at once, and then take at once."""
+
+    def __init__(self, columns: Columns, window: Window) -> None:
+        self._columns, self._window, self._sizes = columns, window, window.parts.sizes
+        self._firsts, total = np.cumsum(self._sizes) - self._sizes, int(self._sizes.sum())
+        self._narrow = NarrowRows(columns.narrow, total, pa.allocate_buffer)
+        self._wide: list[pa.RecordBatch] = []
+        # For each place, which wide batch and which of its rows.
+        self._chunks = np.empty(total if columns.wide else 0, np.int32)
+        self._rows = np.empty(len(self._chunks), np.int64)
+        self._gatherer: Gatherer | None = None
+        self._lock = threading.Lock()
+
+    def put(self, part: int, batches: list[pa.RecordBatch]) -> None:
+        places, first = self._window.places(part, int(self._sizes[part])), int(self._firsts[part])
+        for batch in batches:
+            own, places = places[: len(batch)], places[len(batch) :]
+            self._narrow.put(batch.__arrow_c_array__()[1], first, own)
+            if self._columns.wide:
+                with self._lock:
+                    chunk = len(self._wide)
+                    self._wide.append(batch.select(self._columns.wide))
+                self._chunks[first:][own], self._rows[first:][own] = chunk, np.arange(len(own))
+
+    def take(self, start: int, stop: int) -> pa.RecordBatch:
+        """These rows of the window's order, in buffers that nothing else refers to."""
+        parts, places = order.merge_order(self._window.key or 0, self._sizes, start, stop)
+        places += self._firsts.take(parts)
+        columns = self._columns
+        found = [None] * len(columns.types)
+        for (index, _), buffers in zip(
+            columns.narrow, self._narrow.take(places, pa.allocate_buffer), strict=True
+        ):
+            found[index] = pa.Array.from_buffers(columns.types[index], len(places), buffers)
+        if columns.wide:
+            with self._lock:
+                gatherer = self._gatherer = self._gatherer or Gatherer(self._wide)
+            wide = gatherer.take(self._chunks.take(places), self._rows.take(places))
+            for index, column in zip(columns.wide, wide.columns, strict=True):
+                found[index] = column
+        return pa.RecordBatch.from_arrays(found, schema=columns.schema)
