@@ -154,7 +154,7 @@ def _piece_table(found: Sequence[FileListing]) -> pa.Table:
 
 def _numbers(table: pa.Table, name: str) -> np.ndarray:
     column = arrays.single_array(table[name])
-    return arrays.view(column, column.type.to_pandas_dtype()).astype(np.int64)
+    return arrays.view(column, np.dtype(str(column.type))).astype(np.int64)
 
 
 def _locators(table: pa.Table) -> pa.Array:
