@@ -38,7 +38,7 @@ def verify_dataset(
     job from a dead one: a write that is under way either commits first, or fails and adds nothing.
     """
     folder = DatasetFolder(*open_store(url, storage_options))
-    if not folder.store.names(folder.metadata()):
+    if set(folder.store.names(folder.metadata())) <= {"indexes"}:  # A plain folder may have those.
         raise DatasetError(f"{folder.url} has no manifest to verify it against. Make one with {INDEX}.")
     report, leftovers = _examine(folder)
     if not repair or not (report.unfinished_jobs or leftovers):
