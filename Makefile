@@ -18,7 +18,9 @@ NATIVE := $(shell find native -type f)
 # The install remembers where each module lies, so adding, moving or deleting a source file renames this stamp.
 BUILT := $(DONE)/build-$(firstword $(shell (find -L unischema_io -name '*.py'; find native) | sort | cksum))
 
-OLDEST_TESTS := tests/mxnet
+OLDEST_TESTS := tests/mxnet tests/schema/test_round_trips.py tests/predicates/test_reading.py \
+	$(addprefix tests/reading/test_,values.py state.py failures.py plain_parquet.py) \
+	tests/cache/test_global_shuffle.py tests/transforms/test_transform_spec.py
 
 NEEDS_local :=
 NEEDS_spark := java $(DONE)/extra-spark
@@ -41,7 +43,7 @@ test: java build $(DONE)/extra-test
 # MXNet's tests and a quick part of the others, on the oldest dependencies. `test` includes it unless ARGS chooses.
 test-oldest: build $(DONE)/extra-test
 	$(BIN)/python tests/oldest.py
-	build/venv-mxnet/bin/python -m pytest $(OLDEST_TESTS) $(ARGS)
+	build/venv-mxnet/bin/python -m pytest -W ignore::DeprecationWarning $(OLDEST_TESTS) $(ARGS)
 
 # mypy reads the types of the packages that the tests install.
 lint: build $(DONE)/extra-test $(DONE)/extra-lint
