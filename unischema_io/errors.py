@@ -52,3 +52,21 @@ class TimestampError(DatasetError, NotImplementedError):
 
 class WorkerError(DatasetError, RuntimeError):
     """A worker process has died."""
+
+
+class ConfigError(DatasetError, ValueError):
+    """A build's config is wrong."""
+
+
+class StaleBuildError(DatasetError):
+    """A build was made from another config, other files or other code. `changes` lists the differences."""
+
+    def __init__(self, message: str, changes: list[str] | None = None) -> None:
+        super().__init__(message)
+        self.changes = changes or []
+
+
+class SplitError(DatasetError, KeyError, ValueError):
+    """A build has no such split or slice. It is a `KeyError` because a build is a mapping."""
+
+    __str__ = Exception.__str__

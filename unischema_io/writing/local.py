@@ -31,6 +31,8 @@ class LocalEngine:
         self._whole: Any = None  # All the data as columns, where it is in memory.
         self._declared: Unischema | pa.Schema | None = None
         self._items: Iterable[Any]
+        # A Dataset may have its rows as they are to be stored, and then no JPEG is encoded again.
+        self._stored = getattr(type(data), "stored_batches", None) and data.stored_batches
         if is_frame(data) or isinstance(data, Mapping | Record):
             self._whole = Columns(frame_columns(data) if is_frame(data) else as_mapping(data) or {})
             self._items = [self._whole]
@@ -92,7 +94,8 @@ class LocalEngine:
             ranges = [] if shuffle or task.partition_by else self._ranges(task.schema)
             if len(ranges) > 1:
                 return self._write_together(task, ranges, advance)
-            batches = _counted(encode_batches(task.schema, self._items), advance)
+            stored = self._stored and self._stored(task.schema)
+            batches = _counted(stored or encode_batches(task.schema, self._items), advance)
             return [
                 write_encoded(task, shuffled(batches, np.random.default_rng(seed)) if shuffle else batches, 0)
             ]

@@ -13,7 +13,7 @@ from unischema_io.codecs.columns import CONVERSION_ERRORS
 from unischema_io.codecs.types import is_list
 from unischema_io.errors import DecodeError
 from unischema_io.formats.text.findings import Findings, Kind
-from unischema_io.formats.text.framing import NOT_UTF8, Lines, Rows, failures
+from unischema_io.formats.text.framing import NOT_UTF8, Lines, Rows
 from unischema_io.formats.text.options import JsonOptions
 from unischema_io.formats.text.reader import BLOCK_BYTES, Faults, Layout, LineReader
 
@@ -128,16 +128,24 @@ def _note(findings: Findings, value: Any, depth: int) -> None:
         _note(findings.setdefault("fields", {}).setdefault(name, {}), field, depth + 1)
 
 
-def _load(rows: Rows, row: int) -> dict[str, Any]:
+def parse_json(text: str) -> Any:
     """Raises ValueError, with what is wrong."""
     try:
-        value = json.loads(rows.text(row).tobytes().decode(), object_pairs_hook=_object)
+        return _DECODER.decode(text)
     except UnicodeError:
         raise ValueError(NOT_UTF8) from None
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not JSON at character {error.pos + 1} ({error.msg})") from None
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def _load(rows: Rows, row: int) -> dict[str, Any]:
+    """Raises ValueError, with what is wrong."""
+    try:
+        value = parse_json(rows.text(row).tobytes().decode())
+    except UnicodeError:
+        raise ValueError(NOT_UTF8) from None
     if not isinstance(value, dict):
         raise ValueError("it is not a JSON object")
     return value
@@ -152,21 +160,21 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _column(values: list[Any], column: pa.Field, faults: Faults) -> pa.Array:
-    def build(start: int, stop: int) -> pa.Array:
-        try:
-            return pa.array([_fitted(value, column.type) for value in values[start:stop]], column.type)
-        except CONVERSION_ERRORS as error:
-            raise ValueError from error
+_DECODER = json.JSONDecoder(object_pairs_hook=_object)
 
-    with suppress(ValueError):
-        return build(0, len(values))
-    for row, _ in list(failures(build, 0, len(values))):
-        faults.setdefault(
-            row, f"{column.name!r} is {json.dumps(values[row])[:60]}, which is no {column.type}"
-        )
-        values[row] = None
-    return build(0, len(values))
+
+def _column(values: list[Any], column: pa.Field, faults: Faults) -> pa.Array:
+    kind = column.type
+    with suppress(*CONVERSION_ERRORS):
+        return pa.array([_fitted(value, kind) for value in values], kind)
+    cells = []
+    for row, value in enumerate(values):
+        try:
+            cells.append(pa.array([_fitted(value, kind)], kind))
+        except CONVERSION_ERRORS:
+            faults.setdefault(row, f"{column.name!r} is {json.dumps(value)[:60]}, which is no {kind}")
+            cells.append(pa.nulls(1, kind))
+    return pa.concat_arrays(cells)
 
 
 def _fitted(value: Any, kind: pa.DataType) -> Any:

@@ -1,0 +1,196 @@
+"""A build's source files: their records, in parts that can be built apart, and whether they have changed."""
+
+import json
+import os
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from unischema_io.datasets.builds.config import Config, check_known
+from unischema_io.errors import DecodeError
+from unischema_io.formats import format_of
+from unischema_io.formats.bad_rows import marked_rows, split_marks
+from unischema_io.formats.catalog import Catalog
+from unischema_io.formats.opening import build_catalog
+from unischema_io.formats.streams import blocks_of, inflated
+from unischema_io.formats.text.json_reader import JsonReader, parse_json
+from unischema_io.storage.files import DataFile
+from unischema_io.storage.listing import Listing, locate
+from unischema_io.storage.store import Store
+
+_PART_BYTES, _MOST_PARTS, _BATCH_ROWS = 2**24, 256, 2**16
+
+Stamp = list[Any]  # A file's size, what any rewrite changes, and a local file's checksum.
+
+
+class Part(ABC):
+    """Consecutive records. A record's place is a number by which it can be found again."""
+
+    store: Store
+    format: str
+
+    @abstractmethod
+    def records(self, skipped: int) -> Iterator[tuple[int, Any]]:
+        """Each record after its place."""
+
+    def columns(self, wanted: pa.Schema) -> Iterator[pa.RecordBatch]:
+        """The quick way, for the first records. It ends or raises ValueError where `records` must go on."""
+        return iter(())
+
+    @abstractmethod
+    def file_at(self, place: int) -> DataFile: ...
+
+    def describe(self, place: int) -> str:
+        return self.store.url(self.file_at(place).path)
+
+    def _parsed(self, text: str, place: int) -> Any:
+        try:
+            return parse_json(text)
+        except ValueError as error:
+            raise DecodeError(f"Cannot read {self.describe(place)}: {error}.") from None
+
+
+@dataclass
+class Files(Part):
+    """Each file is one record."""
+
+    store: Store
+    files: Sequence[DataFile]
+    format: str
+    encoding: str
+
+    def records(self, skipped: int) -> Iterator[tuple[int, Any]]:
+        for place, file in enumerate(self.files):
+            blocks = blocks_of(self.store, file)
+            content = b"".join(
+                inflated(blocks, self.describe(place)) if file.path.endswith(".gz") else blocks
+            )
+            try:
+                text = content.decode(self.encoding)
+            except UnicodeError as error:
+                advice = "Name its encoding in format_options"
+                raise DecodeError(f"Cannot read {self.describe(place)}: {error}. {advice}.") from None
+            yield place, self._parsed(text, place) if self.format == "json" else text
+
+    def file_at(self, place: int) -> DataFile:
+        return self.files[place]
+
+
+@dataclass
+class Lines(Part):
+    """Pieces of a catalog of CSV or text. JSON is listed as text, which spares a survey of its types."""
+
+    catalog: Catalog
+    format: str
+
+    def __post_init__(self) -> None:
+        self.store = self.catalog.store
+
+    def records(self, skipped: int) -> Iterator[tuple[int, Any]]:
+        catalog, columns = self.catalog, self.catalog.schema.as_arrow_schema()
+        for piece, (place, rows) in enumerate(
+            zip(catalog.first_row_id.tolist(), catalog.rows.tolist(), strict=True)
+        ):
+            for batch in catalog.read(piece, columns, _BATCH_ROWS, marks_bad=True) if skipped < rows else ():
+                batch, marks = split_marks(batch)
+                if marks is not None:
+                    raise DecodeError(
+                        f"Cannot read {catalog.describe_row(~int(place + marked_rows(marks)[0]))}."
+                    )
+                first = min(skipped, len(batch))
+                found = (batch if self.format == "csv" else batch.column(0))[first:].to_pylist()
+                for own, record in enumerate(found, place + first):
+                    if self.format == "jsonl":
+                        record = self._parsed(record, own)
+                    yield own, record.strip() if self.format == "textlines" else record
+                place, skipped, rows = place + len(batch), skipped - first, rows - len(batch)
+            skipped -= rows
+
+    def columns(self, wanted: pa.Schema) -> Iterator[pa.RecordBatch]:
+        catalog = self.catalog
+        as_texts = pa.schema([(name, pa.large_string()) for name in wanted.names])
+        if self.format == "textlines" or (
+            self.format == "csv" and set(wanted.names) - catalog.schema.fields.keys()
+        ):
+            return
+        for piece in range(len(catalog.rows)):
+            if self.format == "csv":
+                batches = catalog.read(piece, as_texts, _BATCH_ROWS, marks_bad=True)
+            else:
+                batches = JsonReader(self.store, catalog.format_options).read(
+                    catalog.piece(piece), wanted, _BATCH_ROWS
+                )
+            for batch in batches:
+                if split_marks(batch)[1] is not None:
+                    return
+                yield batch
+
+    def file_at(self, place: int) -> DataFile:
+        return self.catalog.files[
+            self.catalog.file_of[self.catalog.first_row_id.searchsorted(place, "right") - 1]
+        ]
+
+    def describe(self, place: int) -> str:
+        return self.catalog.describe_row(place)
+
+
+@dataclass(frozen=True)
+class Source:
+    """The files that one path, URL or glob names."""
+
+    store: Store
+    files: list[DataFile]
+
+    @classmethod
+    def at(cls, url: str, storage_options: Mapping[str, Any] | None) -> "Source":
+        store, listings = locate(url, storage_options)
+        return cls(store, [replace(file, partition={}) for listing in listings for file in listing.files])
+
+    def parts(self, config: Config) -> list[Part]:
+        by_extension = {"csv": "csv", "text": "textlines"}.get(format_of(self.files[0].path), "jsonl")
+        format, options = config.dataset_format or by_extension, dict(config.format_options)
+        if format in ("json", "text"):
+            for key in options:
+                check_known("format_options has the key", key, ["encoding"])
+            groups = _groups(np.array([file.size for file in self.files]))
+            encoding = options.get("encoding", "utf-8-sig")
+            return [Files(self.store, [self.files[i] for i in group], format, encoding) for group in groups]
+        defaults = {"default_data_type": "string", "null_values": ()} if format == "csv" else {}
+        options = {"skip_blank_lines": True, **defaults, **options}
+        catalog = build_catalog(
+            self.store, [Listing(self.files, None, "")], "csv" if defaults else "text", options
+        )
+        return [Lines(catalog.subset(group), format) for group in _groups(catalog.bytes)]
+
+
+def stamp(store: Store, file: DataFile, known: Stamp | None = None, content: bytes | None = None) -> Stamp:
+    """A local file is read, unless it is untouched since it got the stamp `known`."""
+    if not store.is_local:
+        return [file.size, file.version, None]
+    # Copying tools restore a file's modification time, but cannot restore this.
+    quick = [file.size, f"{file.version}-{os.stat(file.path).st_ctime_ns}"]
+    if known and known[:2] == quick:
+        return known
+    checksum = 0
+    for block in blocks_of(store, file) if content is None else [content]:
+        checksum = zlib.crc32(block, checksum)
+    return [*quick, checksum]
+
+
+def is_same(old: Stamp, new: Stamp) -> bool:
+    return old == new or (old[2] is not None and old[::2] == new[::2])
+
+
+def as_json(value: Any) -> Any:
+    """The value as it will come back from a file."""
+    return json.loads(json.dumps(value, default=str))
+
+
+def _groups(sizes: np.ndarray) -> list[np.ndarray]:
+    numbers = (np.cumsum(sizes) - sizes) // max(_PART_BYTES, sizes.sum() // _MOST_PARTS)
+    return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(numbers)) + 1) if len(sizes) else []

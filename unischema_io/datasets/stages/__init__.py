@@ -1,0 +1,1 @@
+"""The steps of a lazy pipeline. `Dataset` puts them together."""
