@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +40,31 @@ class RowFeed(Protocol):
     def claim(self, count: int) -> Callable[[], pa.RecordBatch]: ...
 
     def load_ahead(self) -> None: ...
+
+
+class _Span(Protocol):
+    start: int
+    stop: int
+
+
+Span = TypeVar("Span", bound=_Span)
+
+
+def claim_ranges(
+    loads: deque[Span], count: int, load_next: Callable[[], object]
+) -> list[tuple[Span, int, int]]:
+    """Take `count` rows off the front of the loads, adding more as they run out."""
+    ranges = []
+    while count:
+        if not loads:
+            load_next()
+        load = loads[0]
+        stop = min(load.stop, load.start + count)
+        ranges.append((load, load.start, stop))
+        count, load.start = count - (stop - load.start), stop
+        if stop == load.stop:
+            loads.popleft()
+    return ranges
 
 
 class Stream:
@@ -119,16 +144,7 @@ class Feed:
 
     def claim(self, count: int) -> Callable[[], pa.RecordBatch]:
         """Reserve the next rows. The function returned waits for them, and copies them into a new batch."""
-        ranges = []
-        while count:
-            if not self._loaded:
-                self._load_next()
-            window = self._loaded[0]
-            stop = min(window.stop, window.start + count)
-            ranges.append((window, window.start, stop))
-            count, window.start = count - (stop - window.start), stop
-            if stop == window.stop:
-                self._loaded.popleft()
+        ranges = claim_ranges(self._loaded, count, self._load_next)
         return lambda: self._collect(ranges)
 
     def load_ahead(self) -> None:

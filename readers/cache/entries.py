@@ -3,21 +3,17 @@
 import os
 import struct
 import threading
-import weakref
 import zlib
 
 import cachetools
 import numpy as np
 import pyarrow as pa
 
-from unischema_io import arrays
 from unischema_io.formats.parquet.direct import checksums
 from unischema_io.readers.cache.space import Space, write_at
 
 _TRAILER = struct.Struct("<QI")  # The content's length and checksum.
-_SMALLEST_MAPPED = 2**18  # Less than this is quicker to copy.
-_MOST_MAPPINGS = 4096  # Far below the kernel's limit. Beyond it, entries are copied.
-_mappings: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
+_SMALLEST_REMEMBERED = 2**18
 
 # The large entries that this process has checked, and that nothing has written to since.
 _checked: cachetools.LRUCache[tuple[object, ...], bool] = cachetools.LRUCache(2**14)
@@ -28,20 +24,26 @@ def signature(name: str, status: os.stat_result) -> tuple[object, ...]:
     return name, status.st_ino, status.st_size, status.st_ctime_ns
 
 
-def load(space: Space, name: str) -> pa.Buffer | None:
-    """An entry's content, or None if it is absent or damaged. A mapping lasts as long as its buffer."""
+def load(space: Space, name: str, maps: bool = False) -> pa.Buffer | None:
+    """An entry's content, or None if it is absent or damaged.
+
+    Use `maps` only for a moment's look: touching a mapping whose file has been cut short kills the process.
+    """
+    path = space.entry(name)
     try:
-        data, status = _read(space.entry(name))
+        with pa.memory_map(path) if maps else pa.OSFile(path) as file:
+            data = np.frombuffer(file.read_buffer(), np.uint8)
+        status = os.stat(path)  # Afterwards, so that a change during the read is noticed.
     except (OSError, pa.ArrowException):
         return None
     size, current = len(data) - _TRAILER.size, signature(name, status)
     with _checked_lock:
         is_checked = _checked.get(current)
-    if not is_checked:
+    if not is_checked or len(data) != status.st_size:
         if size < 0 or data[size:].tobytes() != _trailer(name, data[:size]):
             space.discard(name)
             return None
-        if size >= _SMALLEST_MAPPED:
+        if size >= _SMALLEST_REMEMBERED:
             with _checked_lock:
                 _checked[current] = True
     return pa.py_buffer(data).slice(0, size)
@@ -58,8 +60,8 @@ def save(space: Space, name: str, content: pa.Buffer | bytes, insist: bool = Fal
     return space.create(name, len(data) + _TRAILER.size, fill, insist)
 
 
-def load_batch(space: Space, name: str) -> pa.RecordBatch | None:
-    content = load(space, name)
+def load_batch(space: Space, name: str, maps: bool = False) -> pa.RecordBatch | None:
+    content = load(space, name, maps)
     return None if content is None else pa.ipc.open_stream(content).read_next_batch()
 
 
@@ -74,21 +76,6 @@ def save_batch(space: Space, name: str, batch: pa.RecordBatch, insist: bool = Fa
 def _write_stream(sink: pa.NativeFile, batch: pa.RecordBatch) -> None:
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(batch)
-
-
-def _read(path: str) -> tuple[np.ndarray, os.stat_result]:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        status = os.fstat(descriptor)
-        if status.st_size < _SMALLEST_MAPPED or len(_mappings) >= _MOST_MAPPINGS:
-            data = arrays.allocate([status.st_size], np.uint8)
-            return data[: os.preadv(descriptor, [data.data], 0)], status
-    finally:
-        os.close(descriptor)
-    with pa.memory_map(path) as file:  # Unlike Python's own mappings, pyarrow's keep no descriptor open.
-        data = np.frombuffer(file.read_buffer(), np.uint8)
-    _mappings[id(data)] = data
-    return data, status
 
 
 def _trailer(name: str, data: np.ndarray) -> bytes:

@@ -4,6 +4,7 @@ The epoch is planned as one piece in stored order, so shards, steps and resuming
 each planned position goes through the epoch's permutation, and becomes a row of the cached table.
 """
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -15,6 +16,7 @@ import pyarrow as pa
 from unischema_io.readers.budget import Budget
 from unischema_io.readers.cache.table import Table
 from unischema_io.readers.diagnostics import Diagnostics
+from unischema_io.readers.feed import claim_ranges
 from unischema_io.readers.gather import Gatherer
 from unischema_io.readers.planning import order
 from unischema_io.readers.planning.plan import Ordering, RankPlan, Stretch
@@ -39,7 +41,7 @@ class _Load:
 class GlobalFeed:
     """Hands out rows as a `Feed` does.
 
-    The first segments stay mapped, as far as the budget goes. Each of the others is mapped only while a
+    The first segments stay in memory, as far as the budget goes. Each of the others is mapped only while a
     load's rows are copied out of it, so resident memory does not grow with the table.
     """
 
@@ -56,7 +58,8 @@ class GlobalFeed:
         self._total = int(table.starts[-1])
         row_bytes = table.bytes // max(self._total, 1) + 1
         self._kept = int(np.searchsorted(table.starts, budget.limit * 3 // 8 // row_bytes, "right")) - 1
-        self._mapped: dict[int, pa.RecordBatch] = {}
+        self._held: dict[int, pa.RecordBatch] = {}
+        self._holding = [threading.Lock() for _ in range(self._kept)]
         # Opening a segment pays only for many rows, so a load is as large as it may be if any is not kept.
         size = budget.window_bytes // 2
         size = min(size, _SMALLEST_LOAD_BYTES) if self._kept == len(table.starts) - 1 else size
@@ -64,16 +67,7 @@ class GlobalFeed:
         self._loads: deque[_Load] = deque()
 
     def claim(self, count: int) -> Callable[[], pa.RecordBatch]:
-        ranges = []
-        while count:
-            if not self._loads:
-                self._load_next()
-            load = self._loads[0]
-            stop = min(load.stop, load.start + count)
-            ranges.append((load, load.start, stop))
-            count, load.start = count - (stop - load.start), stop
-            if stop == load.stop:
-                self._loads.popleft()
+        ranges = claim_ranges(self._loads, count, self._load_next)
         return lambda: self._collect(ranges)
 
     def load_ahead(self) -> None:
@@ -134,7 +128,9 @@ class GlobalFeed:
             return Gatherer(batches), chunks, rows
 
     def _segment(self, number: int) -> pa.RecordBatch:
-        if number in self._mapped:
-            return self._mapped[number]
-        batch = self._table.segment(number)
-        return self._mapped.setdefault(number, batch) if number < self._kept else batch
+        if number >= self._kept:
+            return self._table.segment(number, maps=True)
+        with self._holding[number]:
+            if number not in self._held:
+                self._held[number] = self._table.segment(number)
+            return self._held[number]

@@ -64,8 +64,8 @@ class Table:
                     if not self._has(group):
                         self._fill_group(group, pool)
 
-    def segment(self, number: int) -> pa.RecordBatch:
-        batch = entries.load_batch(self._space, self._name(number))
+    def segment(self, number: int, maps: bool = False) -> pa.RecordBatch:
+        batch = entries.load_batch(self._space, self._name(number), maps)
         if batch is not None:
             self._diagnostics.count("cache_hits")
             return batch

@@ -1,13 +1,11 @@
 import os
 
 import numpy as np
-import psutil
 import pytest
 from caching import entries_in, flip, ids_of, read, write_table
 from strategies import assert_same_column, random_dataset
 
 from unischema_io import col, make_batch_reader, write_dataset
-from unischema_io.readers.cache import entries
 
 
 @pytest.fixture
@@ -103,7 +101,7 @@ def test_sources_in_memory_are_not_mistaken_for_each_other(tmp_path, cache):
 
 @pytest.mark.parametrize("damage", ["flip", "cut", "empty", "swap"])
 def test_damage_costs_speed_alone_and_is_repaired(tmp_path, cache, damage):
-    file = write_table(tmp_path / "data.parquet", rows=200, group=100, width=3000)  # Some entries are mapped.
+    file = write_table(tmp_path / "data.parquet", rows=200, group=100, width=3000)  # Some entries are large.
     options = {"cache_location": cache, "predicate": col("label") > 0}
     expected = read(file, **options)[0]
     read(file, **options)
@@ -130,20 +128,16 @@ def test_batches_own_their_memory(tmp_path, cache, shuffle):
                 batch.x[:] = 0
 
 
-def test_mappings_are_bounded_and_hold_no_descriptors(tmp_path, cache, monkeypatch):
-    file = write_table(tmp_path / "data.parquet", rows=2000, group=100, width=3000)
-    read(file, cache_location=cache, schema_fields=["id", "blob"])
-    monkeypatch.setattr(entries, "_MOST_MAPPINGS", 5)
-    process = psutil.Process()
-
-    def mapped():
-        return sum(str(cache) in each.path for each in process.memory_maps(grouped=False))
-
-    with make_batch_reader(file, 10, cache_location=cache, reader_pool_type="dummy") as reader:
-        next(reader)
-        assert mapped() == 5
-        assert not [each for each in process.open_files() if each.path.endswith(".entry")]
-    assert mapped() == 0
+@pytest.mark.parametrize("shuffle", [False, True, "global"])
+def test_entries_may_be_cut_short_between_the_epochs_of_a_pass(tmp_path, cache, shuffle):
+    file = write_table(tmp_path / "data.parquet", rows=400, group=100, width=3000)
+    options = {"cache_location": cache, "shuffle": shuffle, "num_epochs": 3}
+    expected = [blob for batch in read(file, 10, **options)[0] for blob in batch["blob"]]
+    with make_batch_reader(file, 10, **options) as reader:
+        batches = [next(reader) for _ in range(40)]
+        for entry in entries_in(cache):
+            os.truncate(entry, 100)
+        assert [blob for batch in [*batches, *reader] for blob in batch.blob] == expected
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,7 @@ def test_mapped_pages_keep_within_the_memory_limit(tmp_path):
             sum(each.rss for each in process.memory_maps(grouped=False) if each.path.endswith(".entry"))
             for _ in reader
         ]
-    assert 0 < max(resident) < limit // 2
+    assert max(resident) < limit // 2
 
 
 def test_ranks_that_start_together_fetch_the_rows_once_into_a_tight_cache(file):
