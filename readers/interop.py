@@ -112,7 +112,7 @@ def _as_arrow(field: UnischemaField, column: Any) -> pa.Array:
     if holes is not None:
         array = with_nulls(array.filter(wrap(~holes.ravel())), holes.ravel())
     for axis in reversed(range(len(field.shape))):
-        nulls = None if axis or holes is None else wrap(holes.reshape(len(holes), -1).all(axis=1))
+        nulls = None if axis or holes is None else wrap(np.asarray(holes.reshape(len(holes), -1).all(1)))
         array = pa.FixedSizeListArray.from_arrays(array, field.shape[axis], mask=nulls)
     return array
 

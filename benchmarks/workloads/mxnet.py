@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -82,9 +83,10 @@ class Images:
         batch.data[0].wait_to_read()
 
     def __getitem__(self, name: str) -> np.ndarray:
+        real = self.batch.label[0].size - self.batch.pad
         if name == "id":
-            return self.batch.label[0].asnumpy().astype(np.int64)
-        return self.batch.data[0].asnumpy().transpose(0, 2, 3, 1).astype(np.uint8)
+            return self.batch.label[0].asnumpy()[:real].astype(np.int64)
+        return self.batch.data[0].asnumpy()[:real].transpose(0, 2, 3, 1).astype(np.uint8)
 
     def __iter__(self) -> Iterator[str]:
         return iter(("id", "image"))
@@ -99,10 +101,13 @@ def image_iter(source: Source) -> Iterator[Batch]:
         yield from map(Images, batches)
 
 
-def image_record_iter(source: Source) -> Iterator[Batch]:
+def image_record_iter(source: Source, parts: int = 1) -> Iterator[Batch]:
+    """MXNet decodes on half of the cores at most, so it takes two iterators to use them all."""
     import mxnet as mx
 
-    batches = mx.io.ImageRecordIter(
+    make = partial(
+        mx.io.ImageRecordIter,
+        num_parts=parts,
         path_imgrec=f"{source.url}/photos.rec",
         path_imgidx=f"{source.url}/photos.idx",
         data_shape=SHAPE,
@@ -115,7 +120,8 @@ def image_record_iter(source: Source) -> Iterator[Batch]:
         rand_mirror=True,
         preprocess_threads=CORES,
     )
-    return map(Images, batches)
+    steps = zip_longest(*(make(part_index=part) for part in range(parts)))
+    return (Images(batch) for batches in steps for batch in batches if batch is not None)
 
 
 WORKLOAD = Workload(
@@ -134,6 +140,19 @@ WORKLOAD = Workload(
         ),
         Contender("ImageIter", image_iter, records, "ours", NEEDS, MXNET, "float32, channels first"),
         Contender("ImageRecordIter", image_record_iter, records, "peer", NEEDS[:1], MXNET, "MXNet's own"),
+        Contender(
+            "ImageRecordIter-2",
+            partial(image_record_iter, parts=2),
+            records,
+            "peer",
+            NEEDS[:1],
+            MXNET,
+            "two at once",
+        ),
     ],
-    [*(Target(name, [f"{name}-bare"], 0.9) for name in JOBS), Target("ImageIter", ["ImageRecordIter"], 3)],
+    [
+        *(Target(name, [f"{name}-bare"], 0.9) for name in JOBS),
+        Target("ImageIter", ["ImageRecordIter"], 3),
+        Target("ImageIter", ["ImageRecordIter-2"]),
+    ],
 )

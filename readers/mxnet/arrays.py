@@ -19,11 +19,11 @@ class Rows(NamedTuple):
     """A batch, whose last `padding` rows are filler."""
 
     arrays: list[Any]
-    index: np.ndarray
+    ids: np.ndarray
     padding: int
 
     def select(self, rows: Any, padding: int = 0) -> "Rows":
-        return Rows([array[rows] for array in self.arrays], self.index[rows], padding)
+        return Rows([array[rows] for array in self.arrays], self.ids[rows], padding)
 
 
 def full_batches(block: Block, arrays: Sequence[Any], size: int) -> list[Rows]:
@@ -78,9 +78,9 @@ def as_ndarray(array: Any) -> mx.nd.NDArray:
     if not isinstance(array, np.ndarray):
         parts = array.data, array.indices, array.indptr
         return mx.nd.sparse.csr_matrix(parts, array.shape, mx.cpu(), array.dtype)
-    if array.dtype.char in "?b" or not array.size:  # `from_numpy` has no code for these.
+    if array.dtype == bool or not array.size:  # NumPy 1.23 does not export these as MXNet needs.
         return mx.nd.array(array, mx.cpu(), array.dtype)
-    return mx.nd.from_numpy(array.view())  # It makes its argument read-only.
+    return mx.nd.from_dlpack(array.__dlpack__())
 
 
 def _is_kept(values: np.ndarray, changed: np.ndarray) -> bool:

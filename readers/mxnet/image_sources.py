@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from unischema_io.errors import DatasetError, NoDataAvailableError
 from unischema_io.formats.catalog import Catalog
 from unischema_io.formats.images import Image, grouped
 from unischema_io.formats.opening import build_catalog
+from unischema_io.formats.records.lists import ListedImage, read_image_list, read_index
 from unischema_io.predicates import as_predicate, col
 from unischema_io.readers.augment import Step
 from unischema_io.readers.blocks import Block
@@ -78,34 +80,37 @@ def open_images(
 
 
 def _list_of(source: ImageSource, options: ReaderOptions) -> _List | None:
-    where = "imglist"
-    entries: list[tuple[Any, Any]] = list(enumerate(source.imglist or (), 1))
     if source.path_imglist:
-        where, lines = _lines(source.path_imglist, options)
-        entries = [(key, rest) for key, *rest in (line.split("\t") for line in lines)]
-    elif source.imglist is None:
+        content, where = _read(source.path_imglist, options)
+        images = read_image_list(content, where)
+    elif source.imglist is not None:
+        images, where = list(starmap(_listed_image, enumerate(source.imglist, 1))), "imglist"
+    else:
         return None
-    if not entries:
+    if not images:
         raise NoDataAvailableError(f"{where} lists no images.")
-    keys, labels, paths = [], [], []
-    for number, (key, entry) in enumerate(entries, 1):
-        try:
-            *values, path = entry
-            keys.append(int(key))
-            labels.append(np.array(values, np.float64).ravel())
-            paths.append(os.fspath(path))
-            if not len(labels[-1]) or len(labels[-1]) != len(labels[0]):
-                raise ValueError(f"it has {len(labels[-1])} labels, and each needs as many as the first")
-        except (TypeError, ValueError) as error:
-            raise DatasetError(f"Entry {number} of {where} is not labels and then a path: {error}") from None
-    return _List(np.array(keys), np.array(labels), paths)
+    keys, labels, paths = zip(*images, strict=True)
+    if odd := next((each for each in images if len(each.labels) != len(labels[0])), None):
+        raise DatasetError(
+            f"In {where}, {odd.path} has {len(odd.labels)} labels, and the first image {len(labels[0])}."
+        )
+    return _List(np.array(keys), np.array(labels), list(paths))
 
 
-def _lines(url: Any, options: ReaderOptions) -> tuple[str, list[str]]:
-    """A file's name for messages, and those of its lines that are not blank."""
+def _listed_image(number: int, entry: Any) -> ListedImage:
+    try:
+        *labels, path = entry
+        return ListedImage(number, np.array(labels, np.float64).ravel().tolist(), os.fspath(path))
+    except (TypeError, ValueError):
+        raise DatasetError(
+            f"Entry {number} of imglist should be labels and then a path, but is {entry!r}."
+        ) from None
+
+
+def _read(url: Any, options: ReaderOptions) -> tuple[bytes, str]:
+    """A file's content, and its name for messages."""
     store, path = open_store(url, options.storage_options, options.filesystem)
-    lines = os.fsdecode(store.read_bytes(path)).split("\n")
-    return store.url(path), list(filter(None, map(str.strip, lines)))
+    return store.read_bytes(path), store.url(path)
 
 
 def _catalog_of(paths: Sequence[str], root: Any, channels: int, options: ReaderOptions) -> Catalog:
@@ -126,13 +131,14 @@ def _only_indexed(
     catalog: Catalog, url: Any, options: ReaderOptions, keywords: dict[str, Any]
 ) -> dict[str, Any]:
     """An index that lists only some records selects them, as it does in MXNet."""
-    where, lines = _lines(url, options)
-    if len(lines) == catalog.rows.sum():
+    content, where = _read(url, options)
+    keys = [key for key, _ in read_index(content, where)]
+    if len(keys) == catalog.rows.sum():
         return keywords
-    indexed = col("id").isin([int(line.partition("\t")[0]) for line in lines])
+    indexed = col("id").isin(list(map(int, keys)))
     with open_reader(catalog, rows=True, schema_fields=["id"], predicate=indexed) as reader:
-        if len(reader) != len(lines):
-            raise DatasetError(f"{where} has {len(lines)} keys, but {len(reader)} records have those as ids.")
+        if len(reader) != len(keys):
+            raise DatasetError(f"{where} has {len(keys)} keys, but {len(reader)} records have those as ids.")
     others = as_predicate(options.predicate, None)
     return {**keywords, "predicate": indexed if others is None else indexed & others}
 

@@ -19,6 +19,7 @@ from unischema_io.readers.mxnet.iterator import ReaderIter
 from unischema_io.readers.options import check_choice, whole_number
 
 _AUGMENTER_OPTIONS = list(inspect.signature(augment.mxnet_steps).parameters)[1:]
+_MOOT = "round_batch", "prefetch_buffer", "verbose", "ctx", "shuffle_chunk_size", "shuffle_chunk_seed"
 
 
 class ImageIter(ReaderIter):
@@ -68,6 +69,7 @@ class ImageIter(ReaderIter):
         # With batches of one row, parts can only stay in step by a batch of filler.
         last_batch = "drop" if last_batch_handle == "discard" else "pad" if batch_size == 1 else "keep"
         options = {"last_batch": last_batch, **shard_options(part_index, num_parts), **options}
+        options.pop("prefetch_num", None)  # The engine reads as far ahead as `memory_limit` allows.
         if pb_format:
             options["format"] = "mxnet-pb"
         source = ImageSource(
@@ -109,10 +111,10 @@ class ImageIter(ReaderIter):
         size, carried = self.batch_size, self._carried
         for step, batch in enumerate(batches):
             rows = batch.select(slice(size - batch.padding))
-            if carried is not None and len(carried.index):
+            if carried is not None and len(carried.ids):
                 arrays = [np.concatenate(pair) for pair in zip(carried.arrays, rows.arrays, strict=True)]
-                rows = Rows(arrays, np.concatenate([carried.index, rows.index]), 0)
-            is_full = len(rows.index) >= size
+                rows = Rows(arrays, np.concatenate([carried.ids, rows.ids]), 0)
+            is_full = len(rows.ids) >= size
             carried = rows.select(slice(size, None)) if is_full else rows
             if step:  # A look at the first batch changes nothing.
                 self._carried = carried
@@ -159,15 +161,7 @@ class ImageRecordIter(ImageIter):
         preprocess_threads: int | None = None,
         **options: Any,
     ) -> None:
-        for moot in (
-            "round_batch",
-            "prefetch_buffer",
-            "verbose",
-            "ctx",
-            "shuffle_chunk_size",
-            "shuffle_chunk_seed",
-        ):
-            options.pop(moot, None)
+        options = {name: value for name, value in options.items() if name not in _MOOT}
         size, resampling = data_shape[1:], augment.opencv_resampling(inter_method)
         steps: list[augment.Step] = [augment.Resize(resize, **resampling)] if resize > 0 else []
         if pad and (random_resized_crop or not rand_crop):
@@ -206,7 +200,7 @@ class ImageRecordIter(ImageIter):
 
 @dataclass(frozen=True)
 class _MakeBatches:
-    """A `Convert`. Its arrays are the images, their colour matrices if those were deferred, and the labels."""
+    """A `Convert`. Its arrays are the images, any deferred colour matrices, and the labels."""
 
     size: int
     image_field: str
@@ -245,19 +239,21 @@ def _steps(shape: Sequence[int], aug_list: Any, options: dict[str, Any]) -> tupl
         raise TypeError("aug_list has an augmenter that only MXNet can run, so it cannot hold our steps too.")
     if steps is None:
         return None, list(aug_list)
-    output = steps.pop() if steps and isinstance(steps[-1], augment.Output) else augment.Output()
-    return [*steps, augment.Output(output.dtype or "float32", channels_first=True)], None
+    dtype = None
+    if steps and isinstance(last := steps[-1], augment.Output):
+        steps, dtype = steps[:-1], last.dtype
+    return [*steps, augment.Output(dtype or "float32", channels_first=True)], None
 
 
 def _wrapped(batches: Iterator[Rows]) -> Iterator[Rows]:
     """The batches with the first rows of the pass as their filler, as in MXNet."""
     first = None
     for batch in batches:
-        size = len(batch.index)
+        size = len(batch.ids)
         if first is None and batch.padding < size:
             first = batch.select(np.arange(size - batch.padding))  # A copy, since the batch may be changed.
         if first is not None and batch.padding:
-            filler = first.select(np.arange(batch.padding) % len(first.index))
-            for array, rows in zip([*batch.arrays, batch.index], [*filler.arrays, filler.index], strict=True):
+            filler = first.select(np.arange(batch.padding) % len(first.ids))
+            for array, rows in zip([*batch.arrays, batch.ids], [*filler.arrays, filler.ids], strict=True):
                 array[size - batch.padding :] = rows
         yield batch

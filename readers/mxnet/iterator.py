@@ -18,6 +18,9 @@ from unischema_io.readers.readable import Readable
 
 Fields = str | Sequence[str] | Mapping[str, str | Sequence[str]] | None
 
+# A tile stays in the CPU's cache while it is transposed. At a power of two, its columns would collide.
+_TILE_ROWS = 4000
+
 
 class ReaderIter(Adapter, mx.io.DataIter):
     """Every batch is full, and `pad` counts its filler. `reset()`, like a new loop, begins a new epoch."""
@@ -26,7 +29,7 @@ class ReaderIter(Adapter, mx.io.DataIter):
         self, reader: Readable, form: Form, data: list[mx.io.DataDesc], label: list[mx.io.DataDesc]
     ) -> None:
         super().__init__(reader, form)
-        self.batch_size, self.provide_data, self.provide_label = form.batch_size, data, label
+        self.batch_size, self.provide_data, self.provide_label = form.batch_size or 1, data, label
         self.default_bucket_key: int | None = None
         self._batches: Iterator[Rows] | None = None
         self._current = mx.io.DataBatch(None)
@@ -98,7 +101,7 @@ class ReaderIter(Adapter, mx.io.DataIter):
             described, key = _with_shapes(described, rows), rows.arrays[self._bucketed].shape[1]
         data, label = arrays[:inputs], arrays[inputs:]
         return mx.io.DataBatch(
-            data, label, rows.padding, rows.index, key, described[:inputs], described[inputs:]
+            data, label, rows.padding, rows.ids, key, described[:inputs], described[inputs:]
         )
 
     def _settle_shapes(self) -> None:
@@ -131,9 +134,10 @@ def make_mx_iter(
     """
     if as_reader(reader).ngram is not None:
         raise ValueError("A DataIter has no place for an NGram's offsets. Iterate over the reader itself.")
-    size = batch_form(reader, list, batch_size).batch_size or getattr(reader, "batch_size", None)
+    size = batch_form(reader, reader.form.convert, batch_size).batch_size
+    size = size or getattr(reader, "batch_size", None)
     if size is None:
-        raise ValueError("The readers of this mix differ in batch size. Pass batch_size.")
+        raise ValueError("MXNet binds to one batch size, and this reader has none. Pass batch_size.")
     data_inputs = [_input(reader, *pair, dtype) for pair in _by_input(data, "data").items()]
     label_inputs = [_input(reader, *pair, dtype) for pair in _by_input(label, "softmax_label").items()]
     form = batch_form(reader, partial(_convert, [*data_inputs, *label_inputs], size), size)
@@ -158,8 +162,9 @@ class _Input:
             return cast(self.fields, block.columns[self.fields], self.dtype)
         columns = [cast(name, block.columns[name], self.dtype) for name in self.fields]
         matrix = allocate((len(block.row_ids), len(columns)), self.dtype)
-        for start in range(0, len(matrix), 1024):  # As many rows as stay in the CPU's cache.
-            matrix[start : start + 1024] = np.array([column[start : start + 1024] for column in columns]).T
+        for start in range(0, len(matrix), _TILE_ROWS):
+            rows = slice(start, start + _TILE_ROWS)
+            matrix[rows] = np.array([column[rows] for column in columns]).T
         return matrix
 
 

@@ -1,7 +1,6 @@
 """How each kind of field crosses into TensorFlow: as plain arrays, from which the graph builds its tensor."""
 
 from collections.abc import Callable, Iterator, Sequence
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ class Dense:
     def __init__(self, field: UnischemaField) -> None:
         self.field, self.dtype = field, _tf_dtype(field)
         self.types = [self.dtype]  # Of the arrays that `flatten` gives.
+        self.is_fixed = None not in field.shape  # Then batches can be stacked.
 
     def clean(self, column: Any) -> Any:
         """The column with only such values as a tensor holds."""
@@ -42,6 +42,12 @@ class Dense:
         """The tensor of a batch, from those of its arrays."""
         values = next(parts)
         values.set_shape((size, *self.field.shape))
+        return values
+
+    def stack(self, parts: Parts, size: int | None) -> tf.Tensor:
+        """The tensor of several batches of one size."""
+        values = next(parts)
+        values.set_shape((None, size, *self.field.shape))
         return values
 
     def rows(self, parts: Parts) -> tuple[Any, Callable[[Any], Any]]:
@@ -103,7 +109,7 @@ class Ragged(Dense):
         counts = tf.math.cumprod(shapes[:, :depth], axis=1, exclusive=True)  # Of each cell's lists, by axis.
         inner = shape[depth:]
         values = tf.reshape(
-            items, (-1 if prod(inner) else tf.reduce_sum(counts[:, -1] * shapes[:, depth - 1]), *inner)
+            items, (-1 if all(inner) else tf.reduce_sum(counts[:, -1] * shapes[:, depth - 1]), *inner)
         )
         for axis in reversed(range(depth)):
             if shape[axis] is None:
@@ -137,7 +143,7 @@ class Sparse(Dense):
 
     def __init__(self, field: UnischemaField) -> None:
         super().__init__(field)
-        self.types = [self.dtype, tf.int64, tf.int64]
+        self.types, self.is_fixed = [self.dtype, tf.int64, tf.int64], False
 
     def clean(self, column: Any) -> Any:
         column.sum_duplicates()

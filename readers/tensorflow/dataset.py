@@ -1,4 +1,4 @@
-"""The dataset: a graph around one Python call for each batch, or for each chunk of rows."""
+"""The dataset: a graph around one Python call for each chunk of batches or rows."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -50,7 +50,7 @@ def tf_tensors(reader: Readable, shuffling_queue_capacity: int = 0, min_after_de
 
 
 class ReaderDataset(tf.data.Dataset):
-    """What `make_tf_dataset` gives. `map` and the like give plain datasets, so keep this one for its state."""
+    """What `make_tf_dataset` gives. Keep it for its state, since `map` and the like give plain datasets."""
 
     def __init__(self, passes: Passes) -> None:
         self._passes, self.reader = passes, passes.reader
@@ -98,8 +98,7 @@ def _dataset_of(passes: Passes) -> tf.data.Dataset:
 
     @_as_written
     def fetch(number: tf.Tensor) -> Any:
-        tensors = tf.nest.flatten(tf.numpy_function(pull, [number], elements.types, name="read"))
-        return elements.batch(tensors, size) if passes.form.batched else tuple(tensors)
+        return tuple(tf.nest.flatten(tf.numpy_function(pull, [number], elements.types, name="read")))
 
     @_as_written
     def one_pass(_: tf.Tensor) -> tf.data.Dataset:
@@ -107,10 +106,8 @@ def _dataset_of(passes: Passes) -> tf.data.Dataset:
         # Only the older kind of map ends at a StopIteration. from_generator checks each array in Python.
         return tf.compat.v1.data.Dataset.from_tensors(number).repeat().map(fetch)
 
-    fetched = tf.data.Dataset.from_tensors(0).flat_map(one_pass)
-    return (
-        fetched if passes.form.batched else fetched.flat_map(_as_written(lambda *chunk: elements.rows(chunk)))
-    )
+    chunks = tf.data.Dataset.from_tensors(0).flat_map(one_pass)
+    return chunks.flat_map(_as_written(lambda *chunk: elements.unpack(chunk, size)))
 
 
 def _with_length(dataset: tf.data.Dataset, passes: Passes) -> tf.data.Dataset:

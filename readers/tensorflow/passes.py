@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -14,10 +13,8 @@ from unischema_io.readers.blocks import Form
 from unischema_io.readers.planning.checkpoint import Checkpoint
 from unischema_io.readers.readable import Readable
 from unischema_io.readers.reader import Reader
-from unischema_io.readers.tensorflow.elements import Elements
+from unischema_io.readers.tensorflow.elements import Batches, Elements, Rows
 
-# Rows cross in chunks of at most this size.
-_CHUNK_ROWS, _CHUNK_BYTES = 1024, 2**22
 # The batches, for each replica, that a look at one may draw through tf.distribute or a prefetch.
 _READ_AHEAD = 8
 
@@ -27,13 +24,9 @@ class Passes(Adapter):
 
     def __init__(self, reader: Readable, batch_size: int | None, replicas: int = 1) -> None:
         batched = as_reader(reader).batched_output or batch_size is not None
-        self.elements = Elements(reader, batched)
-        super().__init__(
-            reader,
-            batch_form(reader, self.elements.as_batches, batch_size)
-            if batched
-            else Form(self.elements.as_rows, batched=False),
-        )
+        self.elements: Elements = Batches(reader) if batched else Rows(reader)
+        convert = self.elements.convert
+        super().__init__(reader, batch_form(reader, convert, batch_size) if batched else Form(convert, False))
         self.is_direct = False  # The next pass has no prefetch between it and its consumer.
         self._read_ahead = _READ_AHEAD * replicas
         self._lock = threading.RLock()
@@ -50,33 +43,27 @@ class Passes(Adapter):
             # Mistaking a look for a pass would lose the rest of a resumed epoch, or put one rank ahead.
             is_costly = reader.shard_count > 1 or _is_mid_epoch(reader)
             self._peek = self._read_ahead if is_costly and not self.is_direct else 1
-            self.is_direct, self._chunk = False, 1
+            self.is_direct = False
             return np.int64(self._passes)
 
     def pull(self, number: int) -> list[np.ndarray]:
-        """The arrays of the next batch, or of some rows. Raises `StopIteration` at the end."""
+        """The arrays of the next chunk of elements. Raises `StopIteration` at the end."""
         with self._lock:
             if number != self._passes:
                 raise RuntimeError(
                     "A newer loop over this dataset has begun. For two loops at once, make two readers."
                 )
-            take = partial(self.reader.take, self.form)
-            items = list(islice(iter(take, None), self._chunk))
-            self._has_ended = not items
-            if self.reader.steps_consumed == self._length:
+            remaining = iter(partial(self.reader.take, self.form), None)
+            items, taken = list(islice(remaining, 1)), self.reader.steps_consumed
+            if items and taken > self._peek:  # Chunks grow, so that a short loop waits for little.
+                items += islice(remaining, min(self.elements.followers(items[0]), 4 * taken))
+            self._has_ended = not items or self.reader.steps_consumed == self._length
+            if self._has_ended:
                 # TensorFlow knows the length and will not ask again, but asking lets the workers go.
-                self._has_ended = True
-                with suppress(StopIteration):
-                    take()
+                next(remaining, None)
             if not items:
                 raise StopIteration
-            if self.form.batched:
-                return self.elements.pack_batch(items[0])
-            arrays = self.elements.pack_rows(items)
-            if self.reader.steps_consumed > self._peek:
-                affordable = _CHUNK_BYTES * len(items) // (1 + sum(array.nbytes for array in arrays))
-                self._chunk = max(1, min(_CHUNK_ROWS, affordable, 8 * len(items)))
-            return arrays
+            return self.elements.pack(items)
 
     def length(self, whole: bool = True) -> int | None:
         try:
@@ -108,7 +95,8 @@ class Passes(Adapter):
 
     def _end_pass(self) -> None:
         self._passes += 1  # An older iterator's prefetch may still be running.
-        if self._has_ended:
+        # The reader may have been moved since, by a call of its own.
+        if self._has_ended and (self.reader.steps_consumed or self.length(whole=False) == 0):
             self.reader.reset()
         elif 1 < self.reader.steps_consumed <= self._peek:
             self.reader.rewind()

@@ -88,6 +88,14 @@ def test_the_state_between_passes_and_beyond_one(url):
         assert ids_of(dataset) == epoch(url, 1)
 
 
+def test_a_state_may_be_loaded_into_the_reader_itself(url):
+    with make_batch_reader(url, batch_size=10) as reader:
+        dataset = make_tf_dataset(reader)
+        list(dataset)
+        reader.load_state_dict(reader.state_dict(steps_consumed=20))
+        assert ids_of(dataset) == epoch(url, 0)[200:]
+
+
 def test_cardinality(url):
     def of(**options):
         return int(make_tf_dataset(make_reader(url, **options)).cardinality())
@@ -104,6 +112,20 @@ def test_rows_cross_in_chunks(url):
         for _ in dataset.batch(50):
             starts.add(reader.steps_consumed)
     assert len(starts) < 10
+
+
+@pytest.mark.parametrize("last_batch", ["keep", "pad"])
+def test_stacks_of_batches_come_apart_as_the_reader_s_own(url, last_batch):
+    def thinned(batch):
+        return {name: column[batch["id"] % 100 > 17] for name, column in batch.items()}
+
+    options = {"shuffle": False, "num_epochs": 2, "last_batch": last_batch}
+    for spec in (None, TransformSpec(thinned, batch_format="numpy")):
+        expected = list(make_batch_reader(url, 7, transform_spec=spec, **options))
+        batches = make_tf_dataset(make_batch_reader(url, 7, transform_spec=spec, **options))
+        for found, wanted in zip(batches.as_numpy_iterator(), expected, strict=True):
+            np.testing.assert_array_equal(found.x, wanted.x, strict=True)
+            assert found._padding == wanted._padding
 
 
 def test_an_error_keeps_its_message(url):
