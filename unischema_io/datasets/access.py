@@ -9,11 +9,14 @@ import pyarrow as pa
 from unischema_io.codecs import codec_for
 from unischema_io.datasets.stages.base import Stage
 from unischema_io.datasets.stages.ordering import Slice
-from unischema_io.datasets.stored import only_source, row_ids
+from unischema_io.datasets.stored import Where, only_source, row_ids
 from unischema_io.inference import infer_schema
 from unischema_io.readers.reader import Reader
 from unischema_io.readers.transforms.frames import to_frame
 from unischema_io.schema import Unischema
+from unischema_io.text import counted
+
+_PREVIEWED = 5
 
 
 class Examples:
@@ -79,6 +82,15 @@ class Examples:
 
     def __repr__(self) -> str:
         return "\n".join(self._stage.lines())
+
+    def _repr_html_(self) -> str:
+        from unischema_io.inspection.page import rows_html
+
+        if not _is_cheap(self._stage):
+            return rows_html(repr(self), [], "No example is shown, since that would run the pipeline.")
+        size = self._stage.size
+        examples = self.__getitems__(range(_PREVIEWED if size is None else min(size, _PREVIEWED)))
+        return rows_html(repr(self), examples, "Endless" if size is None else counted(size, "example"))
 
     def reader(self, batch_size: int | None = None, **options: Any) -> Reader:
         """A reader of these stored rows, or of batches of them. It takes `make_reader`'s options.
@@ -161,6 +173,13 @@ def positions_in(stage: Stage, item: Any) -> np.ndarray:
         if index.size
         else np.arange(0)
     )
+
+
+def _is_cheap(stage: Stage) -> bool:
+    """Whether the first examples come without a scan, a user's function or a random draw."""
+    if isinstance(stage, Where) or not all(map(_is_cheap, stage.inputs)):
+        return False
+    return (stage.keeps_rows or not stage.inputs) and stage.ordered and stage.indexable
 
 
 def _plain(index: np.ndarray) -> list[Any]:
