@@ -30,13 +30,13 @@ ifeq ($(origin NEEDS_$(ENGINE)),undefined)
 $(error ENGINE is "$(ENGINE)"; use local, spark or dask)
 endif
 
-.PHONY: demo test test-oldest lint bench build java
+.PHONY: demo test test-oldest lint bench build java chromium
 .NOTPARALLEL:
 
 demo: build $(DONE)/extra-demo $(NEEDS_$(ENGINE))
 	@$(BIN)/python examples/digits.py --engine $(ENGINE)
 
-test: java build $(DONE)/extra-test
+test: java chromium build $(DONE)/extra-test
 	$(BIN)/python -m pytest $(ARGS)
 	$(if $(filter-out --durations%,$(ARGS)),,$(MAKE) test-oldest)
 
@@ -58,8 +58,8 @@ bench: java build $(DONE)/extra-bench
 
 build: $(BUILT)
 
-java:
-	@scripts/system-packages.sh "$(PYTHON)" java
+java chromium:
+	@scripts/system-packages.sh "$(PYTHON)" $@
 
 $(DONE)/venv:
 	@scripts/system-packages.sh "$(PYTHON)"

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Usage: system-packages.sh PYTHON [java]
-# Installs the Debian packages that the build (and Spark) lack here, or prints the line that does.
+# Usage: system-packages.sh PYTHON [java|chromium]
+# Installs the Debian packages that the build (and Spark, or the browser test) lack here, or prints the line that does.
 set -eu
 python=$1
 missing=
@@ -24,6 +24,8 @@ need python3-venv "$python" -c 'import ensurepip'
 need python3-dev "$python" -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
 if [ "${2:-}" = java ]; then
     need default-jre-headless "${JAVA_HOME:+$JAVA_HOME/bin/}java" -version
+elif [ "${2:-}" = chromium ]; then
+    need chromium sh -c 'command -v chromium || command -v chromium-browser'
 fi
 [ -n "$missing" ] || exit 0
 
