@@ -87,7 +87,8 @@ class Prefetcher:
         wanted_bytes = max(_BLOCK_BYTES, done.columns * _COLUMN_BYTES)
         block_bytes = min(wanted_bytes, self._budget.prefetch_bytes / (most_blocks + 1))
         affordable = min(block_bytes / step_bytes, _BLOCK_SECONDS * steps / max(done.seconds, 1e-6))
-        self._block_steps = max(1, min(int(affordable), _GROWTH * max(steps, self._block_steps)))
+        fitting = max(1, min(int(affordable), _GROWTH * max(steps, self._block_steps)))
+        self._block_steps = 2 ** (fitting.bit_length() - 1)  # Blocks of equal size reuse each other's memory.
         self._in_flight = max(
             1, min(most_blocks, int(self._budget.prefetch_bytes / (step_bytes * self._block_steps)) - 1)
         )

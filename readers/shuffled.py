@@ -49,8 +49,7 @@ class ShuffledRows:
 
     def take(self, start: int, stop: int) -> pa.RecordBatch:
         """These rows of the window's order, in buffers that nothing else refers to."""
-        parts, places = order.merge_order(self._window.key or 0, self._sizes, start, stop)
-        places += self._firsts.take(parts)
+        places = order.merge_places(self._window.key or 0, self._sizes, start, stop)
         columns = self._columns
         found = [None] * len(columns.types)
         for (index, _), buffers in zip(

@@ -116,7 +116,7 @@ class NarrowRows {
       columns.push_back(static_cast<uint8_t*>(const_cast<void*>(column.buffers[1])) + column.offset * width);
     }
     nb::gil_scoped_release unlocked;
-    const std::vector<uint32_t> places = checked(first, given);
+    const auto& places = checked(first, given);
     for (size_t p = 0; p < panes_.size(); ++p) {
       const Pane &pane = panes_[p], &next = panes_[std::min(p + 1, panes_.size() - 1)];
       pane.mover<true>()(&columns[pane.first], pane.cells.data, places.data(), places.size(),
@@ -139,7 +139,7 @@ class NarrowRows {
     }
     {
       nb::gil_scoped_release unlocked;
-      const std::vector<uint32_t> places = checked(0, given);
+      const auto& places = checked(0, given);
       for (const Pane& pane : panes_) {
         pane.mover<false>()(&columns[pane.first], pane.cells.data, places.data(), count, nullptr);
       }
@@ -153,8 +153,10 @@ class NarrowRows {
   }
 
  private:
-  std::vector<uint32_t> checked(int64_t first, const Vector<const int64_t>& given) const {
-    std::vector<uint32_t> places(given.size());
+  const std::vector<uint32_t>& checked(int64_t first, const Vector<const int64_t>& given) const {
+    thread_local std::vector<uint32_t> kept;  // A fresh one would fault its pages in on every call.
+    std::vector<uint32_t>& places = kept;
+    places.resize(given.size());
     const int64_t* values = given.data();
     uint64_t outside = 0;
     for (size_t i = 0; i < places.size(); ++i) {

@@ -4,9 +4,10 @@ import hashlib
 
 import numpy as np
 
+from unischema_io import arrays
 from unischema_io._native import hash_each as fill_hash_each
 from unischema_io._native import merge_counts as fill_merge_counts
-from unischema_io._native import merge_order as fill_merge_order
+from unischema_io._native import merge_places as fill_merge_places
 from unischema_io._native import permutation as fill_permutation
 from unischema_io._native import permute as fill_permute
 
@@ -56,11 +57,11 @@ def hash_each(key: int, values: np.ndarray) -> np.ndarray:
     return out
 
 
-def merge_order(key: int, sizes: np.ndarray, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-    """For these positions of a random merge of sequences: which sequence is next, and which of its items."""
-    sequences, ordinals = np.empty(stop - start, np.int32), np.empty(stop - start, np.int64)
-    fill_merge_order(key, sizes, start, sequences, ordinals)
-    return sequences, ordinals
+def merge_places(key: int, sizes: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """These positions of a random merge of sequences, as indexes into the sequences laid end to end."""
+    out = arrays.allocate([stop - start], np.int64)
+    fill_merge_places(key, sizes, start, out)
+    return out
 
 
 def merge_counts(key: int, sizes: np.ndarray, position: int) -> np.ndarray:

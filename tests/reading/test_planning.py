@@ -27,11 +27,11 @@ def rows_of(plan, first=0, last=None):
             rows += [(runs[0].piece, ordinal) for ordinal in runs[0].ordinals()[start:stop]]
             continue
         mixed = [
-            run.ordinals()[np.argsort(window.places(index, run.stop - run.start))]
+            (run.piece, ordinal)
             for index, run in enumerate(runs)
+            for ordinal in run.ordinals()[np.argsort(window.places(index, run.stop - run.start))]
         ]
-        turns = zip(*order.merge_order(window.key, window.parts.sizes, start, stop), strict=True)
-        rows += [(runs[index].piece, mixed[index][place]) for index, place in turns]
+        rows += [mixed[place] for place in order.merge_places(window.key, window.parts.sizes, start, stop)]
     return rows
 
 
@@ -145,9 +145,4 @@ def test_orders_never_change_because_checkpoints_rely_on_them():
     assert order.spread_permutation(key, 6).tolist() == [1, 5, 2, 3, 0, 4]
     assert order.permutation(key, 8).tolist() == [4, 1, 7, 3, 5, 0, 2, 6]
     assert order.permutation_range(key, 10**9, 5, 8).tolist() == [902593091, 137847222, 218108347]
-    assert order.merge_order(key, np.array([9000, 5, 20000]), 15000, 15004)[1].tolist() == [
-        10353,
-        10354,
-        4644,
-        10355,
-    ]
+    assert order.merge_places(key, np.array([9000, 5, 20000]), 15000, 15003).tolist() == [19358, 19359, 4644]

@@ -5,7 +5,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from unischema_io import Unischema, UnischemaField, col, make_batch_reader, make_reader, write_dataset
+from unischema_io import (
+    SchemaError,
+    Unischema,
+    UnischemaField,
+    col,
+    make_batch_reader,
+    make_reader,
+    write_dataset,
+)
 
 TABLE = pa.table(
     {
@@ -114,3 +122,18 @@ def test_diagnostics_count_the_work(tmp_path):
     assert report["row_groups_pruned"] == 7 and 240_000 < report["bytes_read"] < 400_000
     assert report["seconds"][report["slowest_stage"]] > 0
     assert all(0 <= fill <= 1 for fill in report["queue_fill"].values()) and len(report["queue_fill"]) == 2
+
+
+def test_one_fill_value_need_not_fit_fields_without_nulls(tmp_path):
+    write_dataset({"pixels": np.ones((2, 3), np.uint8), "label": [4, None]}, tmp_path)
+    (batch,) = make_batch_reader(tmp_path, shuffle=False, fill_nulls=-1)
+    assert batch.label.tolist() == [4, -1]
+    with pytest.raises(SchemaError, match="gives .1, 2. for field 'label'"):
+        make_reader(tmp_path, fill_nulls={"label": [1, 2]})
+
+
+def test_pad_takes_lists_that_happen_to_have_one_length(tmp_path):
+    write_dataset({"tokens": [[1, 2], None, [3, 4]]}, tmp_path)
+    (batch,) = make_batch_reader(tmp_path, shuffle=False, pad={"tokens": 0})
+    assert batch.tokens.tolist() == [[1, 2], [0, 0], [3, 4]]
+    assert batch.tokens_length.tolist() == [2, None, 2]
