@@ -78,9 +78,10 @@ def as_ndarray(array: Any) -> mx.nd.NDArray:
     if not isinstance(array, np.ndarray):
         parts = array.data, array.indices, array.indptr
         return mx.nd.sparse.csr_matrix(parts, array.shape, mx.cpu(), array.dtype)
-    if array.dtype == bool or not array.size:  # NumPy 1.23 does not export these as MXNet needs.
+    if array.dtype.char in "?b" or not array.size:  # `from_numpy` has no code for these.
         return mx.nd.array(array, mx.cpu(), array.dtype)
-    return mx.nd.from_dlpack(array.__dlpack__())
+    # Not `from_dlpack`: NumPy 1.23.2's capsule is freed without the GIL, which crashes the process.
+    return mx.nd.from_numpy(array.view())  # It makes its argument read-only.
 
 
 def _is_kept(values: np.ndarray, changed: np.ndarray) -> bool:

@@ -173,6 +173,16 @@ def test_batches_that_are_kept_or_changed_leave_the_others_alone(url):
             batch.data[0][:] = 0
 
 
+def test_mxnet_s_threads_may_free_batches_while_workers_make_more(url):
+    total = mx.nd.zeros(1, dtype="float64")
+    with make_mx_iter(
+        make_batch_reader(url, 2, schema_fields=["id"], num_epochs=40), "id", dtype="f8"
+    ) as batches:
+        for batch in batches:
+            total += batch.data[0][: 2 - batch.pad].sum()
+    assert total.asscalar() == 40 * IDS.sum()
+
+
 def test_a_module_fits_sparse_batches(tmp_path):
     bags = scipy.sparse.random(1500, 40, 0.25, "csr", np.float32, random_state=1)
     scores = bags @ np.random.default_rng(0).normal(size=40)
