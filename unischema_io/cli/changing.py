@@ -126,7 +126,7 @@ def index(
 ) -> None:
     """Make the manifest of the folder URL match its files, or give it its first. No data file is changed.
 
-    This adopts what Spark, Petastorm or another tool wrote. --by and --not-null replace all row-group indexes.
+    It adopts what Spark, Petastorm or another tool wrote. --by and --not-null replace all row-group indexes.
     """
     done = unischema_io.index_dataset(url, _load_schema(schema) if schema else None, **given)
     lines = [f"Took in {_added(done)}." if done.version else f"The manifest of {done.url} is up to date."]

@@ -17,7 +17,6 @@ SECRETS = "unischema_io.storage_options"  # A key of click's `Context.meta`.
 _OPTIONS = {
     r'\bmode="(\w+)"': r"--mode \1",
     r'pass on_bad_rows="skip"': "convert with --skip-bad-rows",
-    r"\brebuild=True": "--rebuild",
 }
 
 
@@ -44,7 +43,7 @@ class Program(click.Group):
             signal.signal(signal.SIGTERM, earlier)
             logging.getLogger("unischema_io").removeHandler(handler)
         _complain(ctx, message)
-        ctx.exit(code)
+        raise click.exceptions.Exit(code)
 
 
 class _Warnings(logging.Handler):

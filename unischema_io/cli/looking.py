@@ -125,8 +125,8 @@ def bench(url: str, batch_size: int, by_row: bool, columns: Any, as_json: bool, 
     ]
     lines = [
         f"{report['rows_per_second']:,.0f} rows/s, reading {size_text(report['bytes_per_second'])}/s",
-        f"{counted(report['rows'], 'row')} ({report['epochs']:,.2f} epochs) in {report['seconds']:.1f} s with "
-        f"{counted(report['workers'], 'worker')}; the first came after {report['first_batch_seconds']:.2f} s",
+        f"{counted(report['rows'], 'row')} ({report['epochs']:,.2f} epochs) in {report['seconds']:.1f} s",
+        f"First item after {report['first_batch_seconds']:.2f} s, on {counted(report['workers'], 'worker')}",
         "",
         "How busy each stage kept its threads:",
         *table(stages, right=[1]),

@@ -81,7 +81,7 @@ def _on_column(column: dict[str, Any], rows: int) -> Iterator[tuple[str, str, st
     if unfit := column.get("nans", 0) + column.get("infinities", 0):
         yield (
             "not-finite",
-            f"{name} has {about}{counted(unfit, 'value')} that {'are' if unfit > 1 else 'is'} NaN or infinite.",
+            f"{name} has {about}{counted(unfit, 'NaN or infinite value')}.",
             "One is enough to make a loss NaN. Replace them in a transform, or filter the rows.",
         )
     if column["nulls"] and (column["is_label"] or column["kind"] in ("number", "array", "image")):

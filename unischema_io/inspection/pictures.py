@@ -50,8 +50,9 @@ def thumbnails_of(catalog: Catalog, schema: Unischema, captions: list[str], coun
         field = schema.fields[name]
         return codec_for(field).decode_column(field, batch[name].slice(row, 1))[0]
 
-    for batch, *_ in sweep(catalog, list(dict.fromkeys([*found, *captions])), pieces, piece_bytes=0):
-        for row in np.linspace(0, len(batch), min(len(batch), count // len(pieces)), False, dtype=int):
+    parts = sweep(catalog, list(dict.fromkeys([*found, *captions])), pieces, piece_bytes=0)
+    for (batch, *_), wanted in zip(parts, np.bincount(np.arange(count) % len(pieces)), strict=False):
+        for row in np.linspace(0, len(batch), min(len(batch), wanted), endpoint=False, dtype=int):
             for name, pictures in found.items():
                 with suppress(DatasetError):  # The column's statistics tell of a bad cell.
                     if batch[name][row].is_valid and (pixels := cell(name, row)).size:

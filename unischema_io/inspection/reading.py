@@ -125,7 +125,7 @@ def _remedies(
         return [*parquet, _FEWER_COLUMNS, cache] if is_local else [cache, *parquet, _FEWER_COLUMNS]
     if stage == "decode" and images:
         return [
-            "Store the images nearer the size that the model takes: unischema-io convert SRC DST --resize 256",
+            "Store smaller images, if the model allows: unischema-io convert SRC DST --resize 256",
             'Keep the decoded images: cache_type="local-disk", cache_decoded=True.',
             "Give the reader more cores (workers_count).",
         ]

@@ -84,16 +84,21 @@ class Spread:
     def figures(self, prefix: str = "") -> dict[str, Any]:
         if not self.count:
             return {}
-        median = np.quantile(self._sample, 0.5, method="lower")
+        median = np.median(self._sample / 2) * 2
         found = {"min": self.low, "max": self.high, "mean": self._mean, "median": median}
         return {prefix + name: value for name, value in found.items()}
 
     def histogram(self) -> list[int]:
         """Counts in bins of equal width, from the least value to the greatest."""
-        low, high = float(self.low or 0), float(self.high or 0)
+        low, high = np.array([self.low, self.high]).astype(np.float64).tolist()
         if low / 2 == high / 2:
             return [self.count]
-        bins = int(min(high - low + 1, _BINS)) if self._is_whole else _BINS
+        bins = _BINS
+        if self._is_whole:  # Each bin takes as many whole numbers as the others.
+            width = -((low - high - 1) // _BINS)
+            bins = int(-((low - high - 1) // width))
+            high = low + bins * width
+            low, high = low - 0.5, high - 0.5
         places = (self._sample / 2 - low / 2) / (high / 2 - low / 2)  # Halved, so that nothing overflows.
         counts = np.bincount(np.minimum(places * bins, bins - 1).astype(np.int64), minlength=bins)
         return [round(count * self.count / len(places)) for count in counts.tolist()]
