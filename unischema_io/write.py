@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
+from unischema_io.errors import EncodeError
 from unischema_io.schema import Unischema
 from unischema_io.storage.store import Location, open_store
 from unischema_io.writing.job import WriteJob
@@ -78,8 +79,11 @@ def write_dataset(
     try:
         results = engine.run(job.task, shuffle=shuffle, seed=seed, progress=progress)
         return job.commit(results, retried=not isinstance(engine, LocalEngine))
-    except BaseException:
+    except BaseException as error:
         job.abort()
+        if isinstance(error, EncodeError) and schema is None and "Pass a schema" not in str(error):
+            origin = "the dataset's or an inferred one" if mode == "append" else "an inferred one"
+            error.args = (f"{str(error).rstrip('.')}. Pass a schema to choose the fields: this is {origin}.",)
         raise
 
 

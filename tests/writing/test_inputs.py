@@ -272,3 +272,35 @@ def test_progress_shows_only_on_a_terminal_or_on_request(tmp_path, capsys):
     assert capsys.readouterr().err == ""
     write_dataset(ROWS, tmp_path, mode="append", progress=True)
     assert "100%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("column", "expected"),
+    [
+        (pd.array([2**60 + 1, None]), [2**60 + 1, None]),
+        (pd.Index([2**60 + 1, None], dtype="Int64"), [2**60 + 1, None]),
+        (pd.Categorical(["a", None]), ["a", None]),
+        (pd.Series(["a", np.nan], dtype=object), ["a", None]),
+        (pd.Series([0, 1.5], dtype="Sparse[float]"), [0, 1.5]),
+        (pd.Series([1, 2]).array, [1, 2]),
+    ],
+)
+def test_any_pandas_column_keeps_its_values(tmp_path, column, expected):
+    for data in {"x": column}, pd.Series(column, name="x"), pd.DataFrame({"x": column}):
+        write_dataset(data, tmp_path, mode="overwrite")
+        assert next(make_batch_reader(tmp_path, shuffle=False)).x.tolist() == expected
+
+
+def test_a_structured_array_is_a_table(tmp_path):
+    write_dataset(np.array([(1, 0.5), (2, 1.5)], [("a", "i4"), ("b", "f4")]), tmp_path)
+    assert list(map(tuple, make_reader(tmp_path, shuffle=False))) == [(1, 0.5), (2, 1.5)]
+
+
+def test_every_frame_of_a_list_has_a_say_in_the_schema(tmp_path):
+    write_dataset([pd.DataFrame({"a": [1], "b": [None]}), pd.DataFrame({"a": [1.5], "b": ["x"]})], tmp_path)
+    assert list(map(tuple, make_reader(tmp_path, shuffle=False))) == [(1, None), (1.5, "x")]
+
+
+def test_a_stream_that_outgrows_its_inferred_schema_asks_for_one(tmp_path):
+    with pytest.raises(EncodeError, match=r"row 1500: field 'a'.*Pass a schema.*inferred"):
+        write_dataset(({"a": row if row < 1500 else 0.5} for row in range(2000)), tmp_path)

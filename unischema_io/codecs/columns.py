@@ -14,6 +14,7 @@ from unischema_io.errors import CellError
 
 # By name, so that pandas need not be imported.
 _NULL_TYPE_NAMES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})
+_NUMPY_INSIDE = ("SparseDtype", "NumpyEADtype", "PandasDtype")
 _TIME_SCALARS = (np.datetime64, np.timedelta64)
 CONVERSION_ERRORS = (pa.ArrowException, ValueError, TypeError, ArithmeticError)
 
@@ -27,14 +28,31 @@ def as_column(values: Any) -> Any:
         if isinstance(column, pa.StringViewArray):
             return column.cast(pa.large_string())
         return column.cast(pa.large_binary()) if isinstance(column, pa.BinaryViewArray) else column
-    if hasattr(values, "iloc") and not isinstance(values.dtype, np.dtype):
-        return as_column(pa.array(values))  # NumPy would turn pandas' nullable integers into floats.
+    if (plain := of_series(values)) is not values:
+        return as_column(plain)
     if hasattr(values, "tocsr"):
         return values.tocsr()
     if not hasattr(values, "__array__"):
         return values if isinstance(values, list) else list(values)
     array = np.asarray(values) if isinstance(values, np.matrix) else np.asanyarray(values)
     return array.tolist() if array.ndim == 1 and array.dtype.kind in "OT" else array
+
+
+def of_series(values: Any) -> Any:
+    """A column of pandas or polars as a NumPy or Arrow array. Anything else is left as it is.
+
+    Their own way to NumPy turns integers with a null into floats.
+    """
+    if isinstance(values, pa.ChunkedArray) or len(getattr(values, "shape", ())) != 1:
+        return values
+    if not hasattr(values, "isna"):
+        return pa.chunked_array(values) if hasattr(values, "__arrow_c_stream__") else values
+    if not isinstance(values.dtype, np.dtype) and type(values.dtype).__name__ not in _NUMPY_INSIDE:
+        return pa.array(values)
+    array = np.asarray(values)
+    if array.dtype == object and (missing := np.asarray(values.isna())).any():
+        return np.where(missing, None, array)  # Among objects, pandas writes NaN for a missing one.
+    return array
 
 
 def is_null(value: Any) -> bool:

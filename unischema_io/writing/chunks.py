@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from unischema_io.codecs.columns import of_series
 from unischema_io.errors import EncodeError
 from unischema_io.records import Record
 from unischema_io.schema import Unischema
@@ -162,8 +163,7 @@ class _Chunker:
             or getattr(cells, "ndim", 1) == 0
         ):
             raise self._refuse(f"column {name!r} is a {type(cells).__name__}, not a list or an array", 0)
-        if hasattr(cells, "iloc") and cells.ndim == 1:
-            return frame_columns(cells.reset_index(drop=True).to_frame(name))[name]
+        cells = of_series(cells)
         if hasattr(cells, "tocsr"):
             return cells.tocsr()
         return cells if hasattr(cells, "__array__") or isinstance(cells, list) else list(cells)

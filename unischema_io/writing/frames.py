@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
+from unischema_io.codecs.columns import of_series
 from unischema_io.errors import SchemaError
 
 
@@ -31,13 +29,4 @@ def frame_columns(frame: Any) -> dict[str, Any]:
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise SchemaError(f"The frame has {twice!r} twice among its columns and index. Rename one of them.")
-    return {name: _values(values) for name, values in columns}
-
-
-def _values(series: Any) -> Any:
-    if not isinstance(series.dtype, np.dtype):
-        return pa.array(series)
-    values = series.to_numpy()
-    if values.dtype == object and (missing := np.asarray(series.isna())).any():
-        return np.where(missing, None, values)  # Among objects, pandas writes NaN for a missing one.
-    return values
+    return {name: of_series(values) for name, values in columns}

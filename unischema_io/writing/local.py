@@ -33,6 +33,10 @@ class LocalEngine:
         self._items: Iterable[Any]
         # A Dataset may have its rows as they are to be stored, and then no JPEG is encoded again.
         self._stored = getattr(type(data), "stored_batches", None) and data.stored_batches
+        if hasattr(data, "to_frame") and not is_frame(data):
+            data = data.to_frame()
+        elif isinstance(data, np.ndarray) and data.dtype.names:
+            data = {name: data[name] for name in data.dtype.names}
         if is_frame(data) or isinstance(data, Mapping | Record):
             self._whole = Columns(frame_columns(data) if is_frame(data) else as_mapping(data) or {})
             self._items = [self._whole]
@@ -63,6 +67,10 @@ class LocalEngine:
             raise SchemaError(
                 "There are no rows to infer a schema from. Pass a schema to write an empty dataset."
             )
+        if len(sample) > 1 and all(map(is_frame, sample)):
+            import pandas as pd
+
+            sample, complete = [pd.concat([frame.head(_SAMPLE_ROWS) for frame in sample])], False
         if (columns := columns_in(sample[0])) is not None:
             return infer_schema(columns, complete=complete and len(sample) == 1)
         return infer_schema(sample, complete=complete)
