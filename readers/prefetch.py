@@ -21,7 +21,7 @@ from unischema_io.readers.pool import Pool
 
 # A block is as long as spreads its fixed costs, and as short as keeps the workers evenly busy. Its length is
 # measured as the pass goes, which is safe because it changes neither the order nor the batches.
-_BLOCK_SECONDS, _BLOCK_BYTES, _COLUMN_BYTES, _GROWTH = 0.02, 2**23, 2**19, 16
+_BLOCK_SECONDS, _BLOCK_BYTES, _COLUMN_BYTES, _GROWTH = 0.02, 2**23, 3 * 2**18, 16
 
 
 class Task(NamedTuple):
