@@ -49,6 +49,11 @@ def to_scipy(batch: Any, fields: str | Sequence[str] | None = None) -> Any:
 
 def to_dlpack(batch: Any) -> dict[str, Any]:
     """A DLPack capsule for each field. It shares the batch's memory where that is writable and aligned."""
+    if np.lib.NumpyVersion(np.__version__) < "1.25.0":
+        raise RuntimeError(
+            "to_dlpack needs NumPy 1.25 or later: an older one's capsules may crash the process when they "
+            "are freed. For MXNet, use make_mx_iter."
+        )
     capsules = {}
     for name, column in _columns(batch).items():
         values = _numbers(name, column)

@@ -17,6 +17,7 @@ from unischema_io import (
     UnischemaField,
     make_batch_reader,
     make_reader,
+    to_dlpack,
     write_dataset,
 )
 from unischema_io.errors import DatasetError, SchemaError
@@ -181,6 +182,11 @@ def test_mxnet_s_threads_may_free_batches_while_workers_make_more(url):
         for batch in batches:
             total += batch.data[0][: 2 - batch.pad].sum()
     assert total.asscalar() == 40 * IDS.sum()
+
+
+def test_this_numpy_s_unsafe_capsules_are_refused():
+    with pytest.raises(RuntimeError, match="make_mx_iter"):
+        to_dlpack({"id": IDS})
 
 
 def test_a_module_fits_sparse_batches(tmp_path):
