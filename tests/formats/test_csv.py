@@ -100,8 +100,10 @@ def test_doubt_names_the_option_that_settles_it(content, message, options):
 
 
 def test_more_doubts():
-    with pytest.raises(DecodeError, match="only numbers"):
-        read("1,2\n3,4\n")
+    for headless in ("1,2\n3,4\n", "5.1,,setosa\n4.9,3,setosa\n"):
+        with pytest.raises(DecodeError, match="may be no header"):
+            read(headless)
+    assert read("id,2024\n1,2\n") == {"id": [1], "2024": [2]}
     with pytest.raises(DecodeError, match="Both ',' and ';'"):
         read("1,5;2,5\n", header_row_index=None)
     with pytest.raises(DecodeError, match="line 3 has '1,234'"):
@@ -253,7 +255,7 @@ def test_a_single_header():
     rows = make_reader(files, format="csv", format_options=options, shuffle=False)
     assert list(rows) == [(1, "p"), (2, "q"), (3.5, "r")]
     with pytest.raises(SchemaError, match="has_single_header"):
-        make_reader(files, format="csv")
+        make_reader([b"a\nx\n", b"y\nz\n"], format="csv")
 
 
 def test_files_without_rows_and_folders_with_values(tmp_path):

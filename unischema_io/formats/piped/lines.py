@@ -1,6 +1,7 @@
 """CSV, JSON Lines and text in a pipe."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import pyarrow as pa
 
@@ -12,6 +13,7 @@ from unischema_io.inference import schema_of_stored
 from unischema_io.schema import Unischema
 
 _SAMPLE_BYTES = 2**22
+_MISFITS_AT_ONCE = 256
 
 
 class PipedLines:
@@ -53,7 +55,9 @@ class PipedLines:
                     raise ValueError(f"it has {name!r}, which the first rows lack")
 
         for rows in self._lines.take(self._layout.framing, min(BLOCK_BYTES, batch_bytes)):
-            misfits = {
-                row: f"{error}. Name its type in column_types" for row, error in row_failures(rows, check)
-            }
-            yield self._reader.batch(rows, self._layout, columns, misfits | rows.faults())
+            while len(rows):  # In parts, since finding every misfit is slow and the first may end the read.
+                found = dict(islice(row_failures(rows, check), _MISFITS_AT_ONCE))
+                cut = max(found) + 1 if len(found) == _MISFITS_AT_ONCE else len(rows)
+                part, rows = rows[:cut], rows[cut:]
+                misfits = {row: f"{error}. Name its type in column_types" for row, error in found.items()}
+                yield self._reader.batch(part, self._layout, columns, misfits | part.faults())

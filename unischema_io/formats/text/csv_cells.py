@@ -4,8 +4,8 @@
 """
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,15 @@ from unischema_io.codecs.columns import with_nulls
 from unischema_io.errors import SchemaError
 from unischema_io.formats.text.framing import NOT_UTF8, Rows
 from unischema_io.formats.text.options import CsvOptions
-from unischema_io.formats.text.reader import Faults, Layout, as_text, converted
+from unischema_io.formats.text.reader import Faults, Layout, as_text, cast
 
 _PLAIN_NUMBERS = {
     pa.from_numpy_dtype(dtype): dtype
     for dtype in map(np.dtype, ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"))
 }
 _NUMBER = re.compile(r"[-.\d]|nan|inf", re.IGNORECASE)  # How a null marker that parses would begin.
+_INTEGER, _TIME = re.compile(r"-?[0-9]{1,40}"), re.compile(r"\d{4}-|\d\d:|-?\d+$")
+_FLOAT = re.compile(r"[-+]?(\d*(\.\d*)?(e[-+]?\d+)?|nan.*|inf|infinity)", re.IGNORECASE)
 _TEXT, _BYTES = (pa.string(), pa.large_string()), (pa.binary(), pa.large_binary())
 
 
@@ -104,7 +106,7 @@ def _carefully(
     for (index, kind), cells in zip(types.items(), stored, strict=True):
         cells = with_nulls(cells, is_misfit) if len(cells) < len(rows) else cells
         cells = _without_spaces(cells, layout.framing.quote) if layout.skips_spaces else cells
-        values, bad = converted(cells, partial(_convert, kind, options))
+        values, bad = _convert(cells, kind, options)
         for row in bad:
             faults.setdefault(row, _describe(cells[row].as_py(), str(layout.names[index]), kind, options))
         columns.append(values)
@@ -123,13 +125,21 @@ def _without_spaces(cells: pa.Array, quote: str | None) -> pa.Array:
     return pc.if_else(pc.and_(is_quoted, pc.ends_with(trimmed, quote)), inside, trimmed)
 
 
-def _convert(kind: pa.DataType, options: CsvOptions, cells: pa.Array) -> pa.Array:
+def _convert(cells: pa.Array, kind: pa.DataType, options: CsvOptions) -> tuple[pa.Array, list[int]]:
+    """The values, and the places of the cells that have none of this type."""
+    values, bad = (cells, []) if kind in _BYTES else as_text(cells)
+    if kind in _BYTES or kind in _TEXT:
+        values, more = _limited(values, options)
+    else:
+        values, more = cast(_respelled(values, kind, options), kind, _quick_test(kind))
+    return values, bad + more
+
+
+def _respelled(text: pa.Array, kind: pa.DataType, options: CsvOptions) -> pa.Array:
+    """As a cast takes it."""
     import pyarrow.compute as pc
 
-    if kind in _BYTES or kind in _TEXT:
-        limited = _limited(cells, options, kind in _TEXT)
-        return as_text(limited) if kind in _TEXT else limited
-    text = pc.ascii_trim(as_text(cells), " \t")
+    text = pc.ascii_trim(text, " \t")
 
     def replace(words: list[str], by: str | None) -> pa.Array:
         return pc.if_else(pc.is_in(text, pa.array(words, text.type)), pa.scalar(by, text.type), text)
@@ -143,21 +153,36 @@ def _convert(kind: pa.DataType, options: CsvOptions, cells: pa.Array) -> pa.Arra
         if options.decimal_point != ".":  # A point that is left is then no part of a number.
             text = pc.replace_substring(pc.replace_substring(text, ".", "?"), options.decimal_point, ".")
         text = pc.replace_substring_regex(text, r"^\+(\d)", r"\1")
-    return text.cast(kind)
+    return text
 
 
-def _limited(cells: pa.Array, options: CsvOptions, is_text: bool) -> pa.Array:
+def _quick_test(kind: pa.DataType) -> Callable[[str], object]:
+    """It passes every cell that can be cast, and few others."""
+    if pa.types.is_integer(kind):
+        limits = np.iinfo(_PLAIN_NUMBERS[kind])
+        return lambda cell: (
+            limits.min <= int(cell) <= limits.max if _INTEGER.fullmatch(cell) else cell[:1] == "0"
+        )
+    if pa.types.is_boolean(kind):
+        return lambda cell: cell.lower() in ("true", "false", "0", "1")
+    return _TIME.match if pa.types.is_temporal(kind) else _FLOAT.fullmatch
+
+
+def _limited(cells: pa.Array, options: CsvOptions) -> tuple[pa.Array, list[int]]:
     import pyarrow.compute as pc
 
     limit = options.max_field_length
-    if limit is None or (pc.max(pc.binary_length(cells)).as_py() or 0) <= limit:
-        return cells
-    if options.max_field_length_handling != "truncate":
-        raise ValueError("A cell is too long.")
-    if not is_text:
-        return pc.binary_slice(cells, 0, limit)
-    texts = as_text(cells).to_pylist()  # A character that the limit cuts is left out whole.
-    return pa.array([text and text.encode()[:limit].decode(errors="ignore") for text in texts], cells.type)
+    if limit is None:
+        return cells, []
+    too_long = np.flatnonzero(arrays.is_true(pc.greater(pc.binary_length(cells), limit))).tolist()
+    if not too_long or options.max_field_length_handling != "truncate":
+        return cells, too_long
+    if cells.type in _BYTES:
+        return pc.binary_slice(cells, 0, limit), []
+    texts = cells.to_pylist()  # A character that the limit cuts is left out whole.
+    return pa.array(
+        [text and text.encode()[:limit].decode(errors="ignore") for text in texts], cells.type
+    ), []
 
 
 def _describe(cell: bytes, name: str, kind: pa.DataType, options: CsvOptions) -> str:

@@ -74,7 +74,9 @@ def _usual_width(sample: _Sample) -> int:
 
 def _detect_delimiter(lines: Lines, framing: Framing, above: int) -> str:
     """The one that cuts the header and most rows into the same number of fields."""
-    samples = {each: _sample(lines, framing._replace(delimiter=each))[above:] for each in _DELIMITERS}
+    head = lines.peek(framing, _SAMPLE_BYTES, most=1).data.tobytes()
+    present = [each for each in _DELIMITERS if each.encode() in head]
+    samples = {each: _sample(lines, framing._replace(delimiter=each))[above:] for each in present}
     splitting = [each for each, sample in samples.items() if _usual_width(sample) > 1]
     fitting = [each for each in splitting if len(samples[each][0]) == _usual_width(samples[each])]
     if len(fitting) > 1:
@@ -107,9 +109,11 @@ def _check_is_header(lines: Lines, framing: Framing, sample: _Sample) -> None:
             f'format_options={{"header_row_index": {index}}}, or name a comment_char. If the first row is '
             "the header, pass a header_row_index of 0 and the delimiter."
         )
-    if filled[0] and all(_NUMBER.fullmatch(field) for field in first if field.strip()):
+    numbers = [{place for place, field in enumerate(row) if _NUMBER.fullmatch(field)} for row in sample[:2]]
+    blanks = {place for place, field in enumerate(first) if not field.strip()}
+    if numbers[0] and numbers[-1] <= numbers[0] | blanks:
         raise DecodeError(
-            f"The first row of {lines.url} has only numbers, so it may be no header. Pass "
+            f"The first row of {lines.url} has numbers as the data does, so it may be no header. Pass "
             'format_options={"header_row_index": None} if it is data, or 0 if it names the columns.'
         )
 

@@ -5,6 +5,7 @@ import re
 import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
@@ -208,7 +209,7 @@ class TextReader(LineReader):
         return {"value": pa.string()}
 
     def parse(self, rows: Rows, layout: Layout, columns: pa.Schema) -> tuple[list[pa.Array], Faults]:
-        cells, bad = converted(rows.texts(), as_text)
+        cells, bad = as_text(rows.texts())
         return [cells], dict.fromkeys(bad, NOT_UTF8)
 
 
@@ -219,21 +220,23 @@ def with_inferred_types(columns: pa.Schema, findings: Findings) -> pa.Schema:
     )
 
 
-def as_text(cells: pa.Array) -> pa.Array:
-    return cells.cast(pa.large_string())
+def as_text(cells: pa.Array) -> tuple[pa.Array, list[int]]:
+    """As `cast`, for bytes that should be UTF-8."""
+    return cast(cells, pa.large_string(), lambda cell: cell.decode(errors="replace").encode() == cell)
 
 
-def converted(cells: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> tuple[pa.Array, list[int]]:
-    """A column with nulls for the cells that `convert` refuses, and the places of those."""
-    try:
-        return convert(cells), []
-    except ValueError:
-        bad = [row for row, _ in failures(lambda start, stop: convert(cells[start:stop]), 0, len(cells))]
-        if not bad:
-            raise
-    is_bad = np.zeros(len(cells), bool)
-    is_bad[bad] = True
-    return with_nulls(convert(cells.filter(arrays.wrap(~is_bad))), is_bad), bad
+def cast(cells: pa.Array, kind: pa.DataType, may_fit: Callable[[Any], object]) -> tuple[pa.Array, list[int]]:
+    """A column with nulls for the cells that cannot be cast, and the places of those.
+
+    A failed cast does not say where, and halving is slow if most cells are bad. So `may_fit` looks first.
+    """
+    with suppress(pa.ArrowInvalid):
+        return cells.cast(kind), []
+    is_bad = np.array([cell is not None and not may_fit(cell) for cell in cells.to_pylist()], bool)
+    places, rest = np.flatnonzero(~is_bad), cells.filter(arrays.wrap(~is_bad))
+    for row, _ in failures(lambda start, stop: rest[start:stop].cast(kind), 0, len(rest)):
+        is_bad[places[row]] = True
+    return with_nulls(cells.filter(arrays.wrap(~is_bad)).cast(kind), is_bad), np.flatnonzero(is_bad).tolist()
 
 
 def first_failure(lines: Lines, layout: Layout, attempt: Callable[[Rows], object]) -> tuple[Rows, Exception]:
