@@ -1,5 +1,7 @@
 """Getting examples out of a pipeline: one by one, as views, or for a framework."""
 
+import copy
+import pickle
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,6 +10,7 @@ import pyarrow as pa
 
 from unischema_io.codecs import codec_for
 from unischema_io.datasets.stages.base import Stage
+from unischema_io.datasets.stages.mapping import Map
 from unischema_io.datasets.stages.ordering import Slice
 from unischema_io.datasets.stored import Where, only_source, row_ids
 from unischema_io.inference import infer_schema
@@ -179,7 +182,8 @@ def _is_cheap(stage: Stage) -> bool:
     """Whether the first examples come without a scan, a user's function or a random draw."""
     if isinstance(stage, Where) or not all(map(_is_cheap, stage.inputs)):
         return False
-    return (stage.keeps_rows or not stage.inputs) and stage.ordered and stage.indexable
+    only_copies = isinstance(stage, Map) and stage.function in (pickle.loads, copy.deepcopy)  # As `new` does.
+    return (stage.keeps_rows or only_copies or not stage.inputs) and stage.ordered and stage.indexable
 
 
 def _plain(index: np.ndarray) -> list[Any]:
