@@ -19,7 +19,11 @@ def reinterpret(stored: UnischemaField, given: UnischemaField) -> UnischemaField
     column = before.storage_type(stored)
     is_opaque = isinstance(before, ScalarCodec) and stored.numpy_dtype is np.bytes_
     wants_files = isinstance(before, CompressedImageCodec) and given.numpy_dtype is np.bytes_
-    if is_opaque or wants_files or (given.codec is not None and (_is_users(before) or _is_users(given.codec))):
+    if (
+        is_opaque
+        or wants_files
+        or (given.codec is not None and (_is_users(before) or _is_users(given.codec)))
+    ):
         # Only the user knows what these cells mean.
         field = given._replace(nullable=stored.nullable)
     elif isinstance(before, ScalarCodec) and isinstance(given.codec, ScalarCodec) and not given.shape:
