@@ -7,20 +7,22 @@ from typing import Any
 import numpy as np
 
 from unischema_io import arrays
+from unischema_io.codecs import ListCodec, SparseCodec
 from unischema_io.codecs.columns import objects
 from unischema_io.errors import SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.readers.blocks import Block
+from unischema_io.readers.blocks import cells as row_cells
 from unischema_io.readers.decode import field_named
 from unischema_io.schema import Unischema
 
 
 class FillNulls:
-    """Takes a value for each field, or one for all the fields of numbers."""
+    """Takes a value for each field, or one for all the fields of numbers that can hold a null."""
 
     def __init__(self, schema: Unischema, values: Any) -> None:
         if not isinstance(values, Mapping):
-            values = {name: values for name, field in schema.fields.items() if field.dtype.kind in "biufc"}
+            values = {name: values for name, field in schema.fields.items() if _has_null_numbers(field)}
         fields = {name: field_named(schema, name, "fill_nulls") for name in values}
         self._fills = [(field, _fitting(field, values[name], "fill_nulls")) for name, field in fields.items()]
         filled = {name: field._replace(nullable=False) for name, field in fields.items()}
@@ -41,8 +43,9 @@ class PadRagged:
         fields = dict(schema.fields)
         for name, value in values.items():
             field = field_named(schema, name, "pad")
-            free = [axis for axis, size in enumerate(field.shape) if size is None]
-            if not free:
+            # An inferred shape is fixed where the cells happened to have one length.
+            free = [axis for axis, size in enumerate(field.shape) if size is None] or [0]
+            if not field.shape or isinstance(field.codec, SparseCodec):
                 raise SchemaError(f"pad names {name!r}, whose shape {field.shape} has no free dimension.")
             if f"{name}_length" in fields:
                 raise SchemaError(f"pad would add {name}_length, but a field already has that name.")
@@ -57,7 +60,9 @@ class PadRagged:
         columns = dict(block.columns)
         for name, (field, value, free) in self._pads.items():
             cells = (
-                np.asarray(columns[name]).tolist() if columns[name].dtype == object else list(columns[name])
+                np.asarray(columns[name]).tolist()
+                if columns[name].dtype == object
+                else row_cells(columns[name])
             )
             nulls = np.array([cell is None for cell in cells], bool)
             cells = [_blank(field, value) if cell is None else cell for cell in cells]
@@ -71,6 +76,10 @@ class PadRagged:
         return replace(block, columns=columns)
 
 
+def _has_null_numbers(field: UnischemaField) -> bool:
+    return field.dtype.kind in "biufc" and (field.nullable or isinstance(field.codec, ListCodec))
+
+
 def _fitting(field: UnischemaField, value: Any, option: str) -> Any:
     """The value in the field's dtype. NumPy alone would wrap -1 or truncate 0.5 without a word."""
     if field.dtype == object:
@@ -78,7 +87,8 @@ def _fitting(field: UnischemaField, value: Any, option: str) -> Any:
     try:
         with np.errstate(all="ignore"):
             fitted = np.asarray(value).astype(field.dtype)
-        if value is not None and (field.dtype.kind not in "biu" or np.all(fitted == value)):
+        fits = value is not None and fitted.ndim <= len(field.shape)
+        if fits and (field.dtype.kind not in "biu" or np.all(fitted == value)):
             return fitted[()]
     except (TypeError, ValueError, OverflowError):
         pass

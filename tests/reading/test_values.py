@@ -128,7 +128,7 @@ def test_one_fill_value_need_not_fit_fields_without_nulls(tmp_path):
     write_dataset({"pixels": np.ones((2, 3), np.uint8), "label": [4, None]}, tmp_path)
     (batch,) = make_batch_reader(tmp_path, shuffle=False, fill_nulls=-1)
     assert batch.label.tolist() == [4, -1]
-    with pytest.raises(SchemaError, match="gives .1, 2. for field 'label'"):
+    with pytest.raises(SchemaError, match=r"gives \[1, 2\] for field 'label'"):
         make_reader(tmp_path, fill_nulls={"label": [1, 2]})
 
 
