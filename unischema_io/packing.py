@@ -1,13 +1,13 @@
 """Packs a folder of images, or those that a `.lst` names, into MXNet's image records, as `im2rec` does."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from unischema_io.codecs import CompressedImageCodec
 from unischema_io.cores import usable_cores
@@ -15,7 +15,8 @@ from unischema_io.errors import CellError, EncodeError
 from unischema_io.fields import UnischemaField
 from unischema_io.formats import images
 from unischema_io.formats.records.lists import ListedImage, read_image_list
-from unischema_io.readers.options import check_choice, whole_number
+from unischema_io.readers.options import check_choice
+from unischema_io.recoding import Recoding
 from unischema_io.schema import Unischema
 from unischema_io.storage.listing import locate
 from unischema_io.storage.paths import join, parent_of
@@ -24,6 +25,7 @@ from unischema_io.write import write_dataset
 from unischema_io.writing.task import WriteSummary
 
 _IMAGES_AT_ONCE = 256
+_IMAGE = UnischemaField("image", np.uint8, (None, None, 3), CompressedImageCodec("jpeg", 95))
 
 _log = logging.getLogger("unischema_io")
 
@@ -60,13 +62,9 @@ def pack_images(
         write_options: those of `write_dataset`, such as `mode`, `shuffle` or `format="mxnet-pb"`.
     """
     check_choice("on_bad_rows", on_bad_rows, ("raise", "skip"))
-    codec = CompressedImageCodec(encoding or "jpeg", 95 if quality is None else quality)
-    packer = _Packer(
-        UnischemaField("image", np.uint8, (None, None, 3), codec),
-        None if resize is None else whole_number("resize", resize, 1),
-        center_crop,
-        encodes=center_crop or (resize, quality, encoding) != (None, None, None),
-    )
+    recoding = Recoding(resize, center_crop, encoding, quality)
+    field, recode = recoding.for_field(_IMAGE)
+    packer = partial(_pack, recode if recoding else None)
     store, path = open_store(source, source_storage_options)
     if path.lower().endswith(".lst"):
         listed = read_image_list(store.read_bytes(path), store.url(path))
@@ -75,32 +73,15 @@ def pack_images(
         listed, folder = _list_folder(source, source_storage_options)
     widths = {len(image.labels) for image in listed}
     shape = () if widths <= {1} else (widths.pop() if len(widths) == 1 else None,)
-    fields = [UnischemaField("id", np.int64), UnischemaField("label", np.float32, shape), packer.field]
+    fields = [UnischemaField("id", np.int64), UnischemaField("label", np.float32, shape), field]
     row_of = partial(_row, store, folder, packer, bool(shape), on_bad_rows == "skip")
     write_options.setdefault("format", "mxnet-recordio")
     return write_dataset(_in_parallel(row_of, listed), url, Unischema("images", fields), **write_options)
 
 
-@dataclass(frozen=True)
-class _Packer:
-    field: UnischemaField
-    resize: int | None
-    center_crop: bool
-    encodes: bool
-
-    def pack(self, content: bytes) -> bytes:
-        content = self.field.codec.encode(self.field, images.as_jpeg_or_png(content))
-        if not self.encodes:
-            return content
-        from PIL import Image
-
-        image = Image.fromarray(self.field.codec.decode(self.field, content))
-        short = min(image.size)
-        if self.center_crop:
-            left, top = (image.width - short) // 2, (image.height - short) // 2
-            image = image.crop((left, top, left + short, top + short))
-        width, height = (side * (self.resize or short) // short for side in image.size)
-        return self.field.codec.encode(self.field, image.resize((width, height), Image.Resampling.BILINEAR))
+def _pack(recode: Callable[[pa.Array], pa.Array] | None, content: bytes) -> bytes:
+    cells = _IMAGE.codec.encode_column(_IMAGE, [images.as_jpeg_or_png(content)])
+    return (recode(cells) if recode else cells)[0].as_py()
 
 
 def _list_folder(source: Location, options: Mapping[str, Any] | None) -> tuple[list[ListedImage], str]:
@@ -118,11 +99,16 @@ def _list_folder(source: Location, options: Mapping[str, Any] | None) -> tuple[l
 
 
 def _row(
-    store: WritableStore, folder: str, packer: _Packer, is_vector: bool, skips: bool, image: ListedImage
+    store: WritableStore,
+    folder: str,
+    packer: Callable[[bytes], bytes],
+    is_vector: bool,
+    skips: bool,
+    image: ListedImage,
 ) -> dict[str, Any] | None:
     path = image.path if image.path.startswith("/") else join(folder, image.path)
     try:
-        content = packer.pack(store.read_bytes(path))
+        content = packer(store.read_bytes(path))
     except (CellError, ValueError, FileNotFoundError) as error:
         reason = error.reason if isinstance(error, CellError) else getattr(error, "strerror", error)
         problem = f"{store.url(path)}: {reason}"

@@ -12,6 +12,7 @@ from unischema_io.codecs.columns import each_cell
 from unischema_io.fields import UnischemaField
 from unischema_io.readers.augment import Resize
 from unischema_io.readers.images import ImagePipeline
+from unischema_io.readers.options import whole_number
 
 _USUAL_QUALITY = 95
 
@@ -34,10 +35,11 @@ class Recoding:
         encoding = self.encoding or (old.image_codec if self.quality is None else "jpeg")
         kept_quality = old.quality if old.image_codec == "jpeg" else _USUAL_QUALITY
         codec = CompressedImageCodec(encoding, kept_quality if self.quality is None else self.quality)
-        pipeline = None if self.resize is None else ImagePipeline(field, [Resize(self.resize)])
+        size = None if self.resize is None else whole_number("resize", self.resize, 1)
+        pipeline = ImagePipeline(field, [Resize(size)]) if size else None
         height, width, *channels = (pipeline.field if pipeline else field).shape
         if self.center_crop:
-            height = width = self.resize or (min(height, width) if height and width else None)
+            height = width = size or (min(height, width) if height and width else None)
         new = field._replace(shape=(height, width, *channels), codec=codec)
 
         def recode(cell: pa.Array) -> bytes | None:
