@@ -60,7 +60,9 @@ def _on_order(report: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
             break
     for column in labels:
         counts = [count for _, count in column.get("values", ())]
-        if counts and counts[0] >= _IMBALANCED * counts[-1]:
+        # A sample of sorted rows meets some classes only at the edge of a row group.
+        is_telling = "values" not in column["estimates"] or column.get("clustering", 0) <= _CLUSTERED
+        if counts and is_telling and counts[0] >= _IMBALANCED * counts[-1]:
             yield (
                 "imbalanced",
                 f"The commonest class of {column['name']!r} has about {counts[0] / counts[-1]:,.0f} times "

@@ -15,7 +15,7 @@ from unischema_io.sweep import sweep
 MOST_BYTES = 256 << 20
 _MOST_LOCAL_PIECES, _MOST_REMOTE_PIECES = 2048, 256
 _PLACES = 32  # The sample comes from this many pieces at least.
-_GATHERED_BYTES = 8 << 20
+_GATHERED_BYTES, _GATHERED_BATCHES = 16 << 20, 256
 _COLUMNAR = ("parquet", "images", "carbondata")  # The others read whole rows for any column.
 
 
@@ -49,7 +49,7 @@ def feed(
             pieces = pieces[: max(1, np.searchsorted(np.cumsum(catalog.bytes[pieces]), MOST_BYTES, "right"))]
         piece_bytes = most_bytes / min(_PLACES, len(pieces))
     random = np.random.default_rng(0)
-    rows = bad_rows = size = gathered_at = 0
+    rows = bad_rows = size = held = 0
     first_fault, gathered = None, []
     for part in sweep(catalog, names, pieces, piece_bytes):
         if most_rows is not None and size >= 2 * most_bytes:
@@ -60,9 +60,9 @@ def feed(
             first_fault = catalog.describe_row(~int(part.bad_ids[0]))
         gathered.append((part if share == 1 else part.only(random.random(len(part.ids)) < share)).batch)
         rows += len(gathered[-1]) + len(part.bad_ids)
-        if size - gathered_at >= _GATHERED_BYTES or len(gathered) >= _MOST_REMOTE_PIECES:
+        if (held := held + gathered[-1].nbytes) >= _GATHERED_BYTES or len(gathered) >= _GATHERED_BATCHES:
             _add(columns, gathered)
-            gathered, gathered_at = [], size
+            gathered, held = [], 0
     _add(columns, gathered)
     return Coverage(rows, bad_rows, first_fault)
 

@@ -27,7 +27,9 @@ class Distinct:
     def add(self, keys: np.ndarray) -> None:
         hashes = hash_each(0, keys)
         hashes = hashes if self.is_exact else hashes[hashes < self._smallest[-1]]
-        self._smallest = np.union1d(self._smallest, hashes)[:_KEPT_HASHES]
+        if len(hashes):
+            ordered = np.sort(np.concatenate([self._smallest, hashes]))  # Many times faster than np.union1d.
+            self._smallest = ordered[np.append(True, ordered[1:] != ordered[:-1])][:_KEPT_HASHES].copy()
 
     def count(self) -> int:
         if self.is_exact:
@@ -56,7 +58,9 @@ class Spread:
     """The range and mean of finite numbers, and a uniform sample of them."""
 
     def __init__(self) -> None:
-        self.count, self.low, self.high = 0, None, None
+        self.count = 0
+        self.low: Any = None
+        self.high: Any = None
         self._mean, self._share, self._sample = 0.0, 1.0, np.empty(0)
         self._random = np.random.default_rng(0)
         self._is_whole = True

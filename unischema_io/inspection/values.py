@@ -18,7 +18,7 @@ def brief(value: Any, width: int = 40) -> str:
         return "null"
     if getattr(value, "ndim", 0) > 1 or hasattr(value, "nnz"):
         return f"{'sparse ' * hasattr(value, 'nnz')}{value.dtype}{list(value.shape)}"
-    if isinstance(value, list) or getattr(value, "ndim", 0):
+    if isinstance(value, list) or getattr(value, "ndim", 0) > 0:
         items = ", ".join(brief(item) for item in value[:_SHOWN_ITEMS])
         count = f"({len(value):,}) " if len(value) > _SHOWN_ITEMS else ""
         return shortened(f"{count}[{items}{', …' if count else ''}]", width)
@@ -38,7 +38,7 @@ def jsonable(value: Any) -> Any:
         return jsonable({"shape": value.shape, "indices": sparse.col, "values": sparse.data})
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         value = value.tolist()
-    if isinstance(value, list | tuple) or getattr(value, "ndim", 0):
+    if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0:
         return [jsonable(item) for item in value]
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()

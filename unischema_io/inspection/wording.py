@@ -43,6 +43,8 @@ def details(column: dict[str, Any]) -> list[tuple[str, str]]:
 def row_groups_text(report: dict[str, Any]) -> str:
     groups = report["row_groups"]
     rows, sizes = groups["rows"], groups["bytes"]
+    if groups["count"] == 1:
+        return f"1 row group, which holds {size_text(sizes['max'])} in memory"
     return (
         f"{counted(groups['count'], 'row group')} of {rows['min']:,} to {rows['max']:,} rows; "
         f"the median holds {size_text(sizes['median'])} in memory, the largest {size_text(sizes['max'])}"
