@@ -51,7 +51,7 @@ def of_series(values: Any) -> Any:
         return pa.array(values)
     array = np.asarray(values)
     if array.dtype == object and (missing := np.asarray(values.isna())).any():
-        return np.where(missing, None, array)  # Among objects, pandas writes NaN for a missing one.
+        return np.where(missing, np.array(None), array)  # pandas writes NaN for a missing object.
     return array
 
 
