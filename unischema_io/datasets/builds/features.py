@@ -72,8 +72,8 @@ class Feature:
         """`load` reads the file that a value names. The field's codec checks the result."""
         field = self.field
         if field.numpy_dtype is np.str_ and not field.shape:
-            if isinstance(value, int | float):
-                return json.dumps(value)
+            if isinstance(value, int | float | list | dict):  # As the JSON Lines reader has it.
+                return json.dumps(value, ensure_ascii=False)
         elif isinstance(value, str) and field.numpy_dtype is not np.object_ and not value.strip():
             value = None
         if value is None:

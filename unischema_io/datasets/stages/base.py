@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
-from itertools import islice
+from itertools import count, islice
 from typing import Any, ClassVar
 
 import numpy as np
@@ -75,7 +75,8 @@ class Stage:
         return zip(self.keys(unique=False), self, strict=True)
 
     def by_key(self, key: str) -> Any:
-        return self.at(self.position_of(key))
+        position = self._positions.get(key)
+        return self.at(self.position_of(key) if position is None else position)
 
     def position_of(self, key: str) -> int:
         if key not in self._positions:
@@ -84,7 +85,7 @@ class Stage:
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        return {key: position for position, key in enumerate(self.keys())}
+        return dict(zip(self.keys(), count()))
 
     def for_each_row(self, values_of: Callable[[Any], np.ndarray]) -> np.ndarray:
         """Given an array over the rows of each source, the same over this stage's. It must keep rows."""

@@ -1,13 +1,15 @@
 """Stages that decide where examples are worked out, and what becomes of those that fail."""
 
 import logging
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import count, islice, repeat, takewhile
+from itertools import count, islice
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -112,8 +114,7 @@ class Prefetch(Streaming):
     def _fetched(self, stage: Stage) -> Iterator[Any]:
         workers = self.workers
         if workers.count == 1 and workers.backend not in _PROCESSES and not self.exceptions:
-            results = workers.map(partial(next, iter(stage)), repeat(_END))
-            return takewhile(lambda example: example is not _END, results)
+            return _ahead(iter(stage), workers.buffer_size) if workers.backend else iter(stage)
         stage = _by_position(stage.frozen(), "prefetch with several workers, processes or exceptions")
         if workers.backend in _PROCESSES:
             positions = count() if stage.size is None else range(stage.size)
@@ -121,6 +122,35 @@ class Prefetch(Streaming):
         else:
             found = workers.map(partial(_attempt, self.exceptions, lambda call: call()), _calls(stage))
         return (example for examples in found for example in examples)
+
+
+def _ahead(examples: Iterator[Any], buffer_size: int) -> Iterator[Any]:
+    """Iterates on one thread. A pool would need a task for each example, which costs several times more."""
+    permits: SimpleQueue[bool] = SimpleQueue()
+    ready: SimpleQueue[Any] = SimpleQueue()
+    failures: list[BaseException] = []
+    stopping = threading.Event()
+
+    def work() -> None:
+        try:
+            for made, example in enumerate(examples, 1):
+                ready.put(example)
+                if stopping.is_set() or (made >= buffer_size and not permits.get()):
+                    break
+        except BaseException as error:
+            failures.append(error)
+        ready.put(_END)
+
+    threading.Thread(target=work, name="unischema-io-prefetch", daemon=True).start()
+    try:
+        while (example := ready.get()) is not _END:
+            permits.put(True)
+            yield example
+    finally:
+        stopping.set()
+        permits.put(False)
+    if failures:
+        raise failures.pop()
 
 
 def _submitted(submit: Callable[[Any], Future[Any]], items: Iterable[Any]) -> Iterator[Future[Any]]:

@@ -136,6 +136,11 @@ class Batch(Stage):
         while (batch := list(islice(examples, size))) and (len(batch) == size or not self.drop_last):
             yield batch
 
+    def at(self, position: int) -> Any:
+        start = position * self.batch_size
+        stop = min(start + self.batch_size, self.input.size or start + self.batch_size)
+        return list(self.input.take(np.arange(start, stop)))
+
     def take(self, positions: np.ndarray, deferred: bool = False) -> Iterator[Any]:
         members = positions[:, None] * self.batch_size + np.arange(self.batch_size)
         exists = members < (np.inf if self.input.size is None else self.input.size)
