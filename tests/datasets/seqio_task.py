@@ -1,4 +1,4 @@
-"""Reads the build of a config through a `seqio.Task`, and prints the labels. It runs in seqio's environment."""
+"""Reads a config's build through a `seqio.Task`, and prints the labels. It runs in seqio's environment."""
 
 import json
 import sys

@@ -42,7 +42,7 @@ class Examples:
     def schema(self) -> Unischema | None:
         """The fields, as long as the examples are unchanged rows of one stored dataset."""
         source = only_source(self._stage)
-        return source and source.schema
+        return source.schema if source else None
 
     def keys(self) -> tuple[str, ...]:
         """The examples' keys, in order."""
@@ -103,8 +103,8 @@ class Examples:
         source = only_source(self._stage)
         if source is None:
             raise TypeError(
-                f"This needs unchanged rows of one stored dataset, and these come from {self}. Convert before "
-                "you map, store them with write_dataset, or give the Dataset itself to torch's DataLoader."
+                f"This needs unchanged rows of one stored dataset, and these come from {self}. Convert "
+                "before you map, use write_dataset, or give the Dataset itself to torch's DataLoader."
             )
         ids = None if source is self._stage else row_ids(self._stage)
         return source.reader(ids, batch_size, batch_size is None, **options)
@@ -140,7 +140,7 @@ class Examples:
     def stored_batches(self, schema: Unischema) -> Iterator[pa.RecordBatch] | None:
         """For `write_dataset`, which then need not decode and encode again, at a loss for JPEG."""
         source = only_source(self._stage)
-        return source and source.stored_batches(row_ids(self._stage), schema)
+        return source.stored_batches(row_ids(self._stage), schema) if source else None
 
 
 def sized(stage: Stage, purpose: str) -> Stage:

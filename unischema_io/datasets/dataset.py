@@ -181,7 +181,7 @@ class Dataset(Examples):
         return {group: self[np.array(positions)] for group, positions in groups.items()}
 
     def sort(self, key_fn: Function | None = None, sort_fn: Any = sorted, reverse: bool = False) -> Dataset:
-        """A view in the order of `key_fn`, or of the keys. Ties go by position. It reads every example now."""
+        """A view in the order of `key_fn`, or of the keys. Ties go by position. It reads all examples now."""
         stage = sized(self._stage, "sort")
         if key_fn is None:
             return self[list(sort_fn(stage.keys()))[:: -1 if reverse else 1]]
@@ -244,7 +244,7 @@ class Dataset(Examples):
         *rest: Any,
         **named: Any,
     ) -> Dataset:
-        """Batches with `shortest >= longest * (1 - max_padding_rate)` and `count * longest <= max_total_size`.
+        """Keeps `shortest >= longest * (1 - max_padding_rate)` and `count * longest <= max_total_size`.
 
         An example that is too long by itself comes alone. The other arguments are `batch_dynamic_bucket`'s.
         """

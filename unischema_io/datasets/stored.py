@@ -62,7 +62,7 @@ class Stored(Stage):
     def settings(self) -> str:
         roots = [self.catalog.store.url(listing.root) for listing in self.catalog.listings]
         fields = "" if self.options.schema_fields is None else f", fields={list(self.schema.fields)}"
-        return f"{os.path.commonprefix(roots)!r}{fields}, len={self.size}"
+        return f"{roots[0]!r}{', ...' * (len(roots) > 1)}{fields}, len={self.size}"
 
     def __iter__(self) -> Iterator[Any]:
         return self._read(None)
@@ -161,7 +161,7 @@ class Stored(Stage):
             yield from engine.finisher.finish(output, picker.scattered(ids), task, pool)[0]
 
     def _calls(self, ids: np.ndarray) -> Iterator[Callable[[], Any]]:
-        """A bad row spoils the block that it is read with, so the rows from there on go one by one a while."""
+        """A bad row spoils the block that it is read with, so the next rows go one by one."""
         done = 0
         while done < len(ids):
             try:

@@ -61,10 +61,11 @@ def build_dataset(
     if record is None:
         raise DatasetError(f"{builder.name} was removed while it was being built.")
     if changes := list(builder.changes(record)):
+        shown = "; ".join(changes[:_SHOWN_CHANGES])
         more = f"; and {len(changes) - _SHOWN_CHANGES} more" * (len(changes) > _SHOWN_CHANGES)
         raise StaleBuildError(
-            f"{builder.name} in {folder.store.url(folder.path)} is stale: {'; '.join(changes[:_SHOWN_CHANGES])}"
-            f"{more}. Give it a new version, or replace it with rebuild=True (--rebuild).",
+            f"{builder.name} in {folder.store.url(folder.path)} is stale: {shown}{more}. "
+            "Give it a new version, or replace it with rebuild=True (--rebuild).",
             changes,
         )
     return Build(folder, record)

@@ -104,7 +104,7 @@ def list_builds(data_dir: Any = None, storage_options: Mapping[str, Any] | None 
 def remove_build(
     name: Any, data_dir: Any = None, storage_options: Mapping[str, Any] | None = None
 ) -> list[str]:
-    """Delete one version, given its full name or its config. Returns other files in its folder, which stay."""
+    """Delete one version, given its full name or config. Returns other files in its folder, which stay."""
     if isinstance(name, str) and os.path.splitext(name)[1].lower() not in (".json", ".yaml", ".yml"):
         identity = _identity(name)
         if identity[2] is None:

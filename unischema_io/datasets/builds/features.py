@@ -133,14 +133,14 @@ def features_of(config: Config) -> list[Feature]:
         given = {field.name: field for field in given}
     if not given or not isinstance(given, Mapping):
         raise ConfigError('features must map names to types, such as {"review": "text", "stars": "label"}.')
-    keys = {}
+    keys: dict[str, str] = {}
     for key, name in config.datamap.items():
         if check_known(f"datamap sends {key!r} to the feature", name, given) in keys:
             raise ConfigError(f"datamap sends both {keys[name]!r} and {key!r} to {name!r}.")
         keys[name] = str(key)
     found = []
     for name, described in given.items():
-        found.append(feature := replace(_feature(name, described), key=keys.get(name, name)))
+        found.append(feature := replace(_feature(name, described), key=keys.get(name, str(name))))
         if feature.kind == "audio" and feature.sample_rate is None:  # The samples mean little without it.
             field = UnischemaField(f"{name}_sample_rate", np.int32, nullable=True)
             found.append(Feature(field, "sample_rate", feature.key))

@@ -14,7 +14,7 @@ from unischema_io.predicates.fingerprints import fingerprint
 
 
 class Preprocessor:
-    """It is passed those of `idx`, `data` and `extra` that it takes. Without `data`, the record comes first."""
+    """It gets those of `idx`, `data` and `extra` that it takes. Without `data`, the record comes first."""
 
     def __init__(self, given: Any, config: Config) -> None:
         self._function = _imported(given, config.folder) if isinstance(given, str) else given

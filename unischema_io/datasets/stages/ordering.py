@@ -124,7 +124,7 @@ class Intersperse(Concatenate):
     @cached_property
     def _order(self) -> np.ndarray:
         """Positions in the concatenation."""
-        shares = [np.arange(1, size + 1) / max(size, 1) for size in np.diff(self._starts)]
+        shares = [np.arange(1, size + 1) / max(size, 1) for size in np.diff(self._starts).tolist()]
         return np.argsort(np.concatenate(shares), kind="stable")
 
     def __iter__(self) -> Iterator[Any]:
