@@ -150,7 +150,8 @@ def test_an_odd_value_in_a_long_file_loses_no_row(config, tmp_path):
 
 
 def test_csv_values_follow_the_features(tmp_path):
-    (tmp_path / "a.csv").write_text('code,mood,n,v\n007,good,0,"[1, 2]"\nNA,0,,"[3, 4]"\n')
+    (tmp_path := tmp_path / "é 鼎 (copy 2)").mkdir()
+    (tmp_path / "a.csv").write_text('code,mood,n,v\n007,good,0E+00,"[1, 2]"\nNA,0,n/a,"[3, 4]"\n')
     features = {"code": "text", "mood": {"type": "label", "names": ["bad", "good"]}, "n": "label"}
     features["v"] = {"dtype": "float32", "shape": [2]}
     config = {"name": "a", "dataset_urls": tmp_path / "a.csv", "features": features}

@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -22,6 +21,7 @@ from unischema_io.datasets.builds.config import Config, check_known
 from unischema_io.errors import ConfigError
 from unischema_io.extras import require
 from unischema_io.fields import UnischemaField
+from unischema_io.formats.text.options import CsvOptions
 from unischema_io.schema import Unischema
 
 _SETTINGS = {
@@ -41,7 +41,6 @@ _CODECS: dict[str, Callable[[], Any]] = {
 }
 _MISSING = {"text": "", "label": -1, "text_list": []}
 _JSON_TYPES = {"i": pa.int64(), "u": pa.int64(), "f": pa.float64(), "b": pa.bool_()}
-_WHOLE_NUMBER = re.compile(r"([-+]?[0-9]+)(\.0*)?")
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False}
 
 
@@ -76,6 +75,8 @@ class Feature:
                 return json.dumps(value, ensure_ascii=False)
         elif isinstance(value, str) and field.numpy_dtype is not np.object_ and not value.strip():
             value = None
+        elif isinstance(value, str) and field.dtype.kind in "iufbMm" and value not in self.names:
+            value = None if value.strip() in CsvOptions.null_values else value
         if value is None:
             return _MISSING.get(self.kind)
         if self.kind in ("audio", "sample_rate"):
@@ -98,7 +99,7 @@ class Feature:
             if field.shape:
                 return json.loads(text)
             if kind in "iu":
-                return self.names.index(text) if text in self.names else int(_WHOLE_NUMBER.fullmatch(text)[1])  # type: ignore[index]
+                return self.names.index(text) if text in self.names else _whole(Decimal(text))
             if kind in "Mm":
                 return np.datetime64(text) if kind == "M" else text
             return _TRUTHS[text.lower()] if kind == "b" else (Decimal if kind == "O" else float)(text)
@@ -120,6 +121,12 @@ class Feature:
                 return sound.samplerate if self.kind == "sample_rate" else sound.read(dtype="float32")
         except soundfile.LibsndfileError as error:
             raise ValueError(f"{value!r:.60} cannot be decoded: {error.error_string}") from None
+
+
+def _whole(number: Decimal) -> int:
+    if abs(number) >= 2**64 or number % 1:
+        raise ValueError
+    return int(number)
 
 
 def features_of(config: Config) -> list[Feature]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from unischema_io.datasets.stages.base import Stage, as_calls
+from unischema_io.datasets.stages.base import Stage, as_calls, unknown_key
 from unischema_io.datasets.stages.mapping import Map
 from unischema_io.readers.options import check_choice
 
@@ -41,6 +41,18 @@ class Held(Stage):
 
     def keys(self, unique: bool = True) -> tuple[str, ...]:
         return super().keys() if self.names is None else self.names
+
+    def by_key(self, key: str) -> Any:
+        if type(self.examples) is _Packed:  # A dict would copy what is meant to be shared.
+            return super().by_key(key)
+        try:
+            return self._by_key[key]
+        except KeyError:
+            raise unknown_key(key, self.keys()) from None
+
+    @cached_property
+    def _by_key(self) -> dict[str, Any]:
+        return dict(zip(self.keys(), self.examples, strict=True))
 
     def identity(self) -> Any:
         return hashlib.sha256(pickle.dumps([self.names, self.examples])).hexdigest()
