@@ -35,7 +35,8 @@ class Shipment:
         """The tensor on the device. It may be used after `receive`."""
         if self._stream is None or tensor.layout != torch.strided or not tensor.is_cpu:
             return tensor.to(self._device)
-        with torch.cuda.stream(self._stream):
+        # A new thread is on device 0, and a stream's exit would go back there and give each rank a context.
+        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
             # torch's allocator reuses pinned memory only once the copy out of it has ended.
             sent = tensor.pin_memory().to(self._device, non_blocking=True)
             self._arrival = self._stream.record_event()
