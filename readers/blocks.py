@@ -35,7 +35,7 @@ class Block:
         """A block for each step."""
         last = len(self.sizes) - 1
         for step, (start, stop) in enumerate(pairwise(accumulate(self.sizes, initial=0))):
-            columns = {name: column[start:stop] for name, column in self.columns.items()}
+            columns = {name: rows_of(column, slice(start, stop)) for name, column in self.columns.items()}
             yield Block(
                 columns, [stop - start], self.row_ids[start:stop], self.epoch, self.padding * (step == last)
             )
@@ -66,6 +66,15 @@ class Form(NamedTuple):
     batched: bool
     batch_size: int | None = None  # Without one, a batch is about a row group.
     defers_colour: bool = False  # Colour, dtype and layout may be left to the consumer, as `Deferred`.
+    reads_ahead: bool = False  # The consumer takes items before they are used.
+
+    def check_position(self, taken: int) -> None:
+        """Refuse to save the position after `taken` items, if some of them may not have been used."""
+        if self.reads_ahead and taken:
+            raise ValueError(
+                "TensorFlow reads ahead of your loop, so the reader cannot tell which rows were used. Save "
+                "dataset.state_dict(steps_consumed=n), where n counts the elements used in this pass."
+            )
 
 
 # A row reader's item for a step whose row was skipped.
@@ -74,7 +83,11 @@ SKIPPED = object()
 
 def as_batches(block: Block) -> list[Any]:
     bounds = list(map(slice, accumulate(block.sizes, initial=0), accumulate(block.sizes)))
-    return _records(block, [list(map(column.__getitem__, bounds)) for column in block.columns.values()])
+    cutters = (
+        column.__getitem__ if isinstance(column, np.ndarray) else partial(rows_of, column)
+        for column in block.columns.values()
+    )
+    return _records(block, [list(map(cut, bounds)) for cut in cutters])
 
 
 def as_rows(block: Block) -> list[Any]:
@@ -94,7 +107,18 @@ def cells(column: Any) -> list[Any]:
         return [(None if nulls[i] else column[i]) if holes[i] else cell for i, cell in enumerate(column.data)]
     if isinstance(column, np.ndarray):
         return list(column)
-    return [column[row : row + 1] for row in range(column.shape[0])]
+    return [rows_of(column, slice(row, row + 1)) for row in range(column.shape[0])]
+
+
+def rows_of(column: Any, rows: Any) -> Any:
+    """`column[rows]`. A CSR matrix is cut here, since SciPy's own slice looks at each entry's column."""
+    if isinstance(column, np.ndarray) or not isinstance(rows, slice):
+        return column[rows]
+    start, stop, _ = rows.indices(column.shape[0])
+    starts = column.indptr[start : stop + 1]
+    entries = slice(starts[0], starts[-1])
+    parts = column.data[entries].copy(), column.indices[entries].copy(), starts - starts[0]
+    return type(column)(parts, (stop - start, column.shape[1]))
 
 
 def _records(block: Block, values: list[list[Any]]) -> list[Any]:

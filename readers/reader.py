@@ -171,11 +171,10 @@ class Reader(Iterator[Any]):
     def state_dict(self, steps_consumed: int | None = None) -> dict[str, Any]:
         """The position as JSON. Behind other prefetching, say how many items of this pass were used."""
         with self._lock:
-            steps = (
-                self.steps_consumed
-                if steps_consumed is None
-                else whole_number("steps_consumed", steps_consumed, 0)
-            )
+            if steps_consumed is None:
+                steps_consumed = self.steps_consumed
+                self._form.check_position(steps_consumed)
+            steps = whole_number("steps_consumed", steps_consumed, 0)
             route = self._route
             if route.length is not None and steps > route.length:
                 raise ValueError(f"steps_consumed is {steps}, but this pass has {route.length} steps.")
@@ -241,7 +240,7 @@ class Reader(Iterator[Any]):
         """The steps that lie ahead in each epoch of the pass, counted from where it began or was loaded."""
         return (last - first for _, first, last in self._route.stretches(0))
 
-    def read_steps(self, first: int, last: int) -> Iterator[Any]:
+    def read_steps(self, first: int, last: int, with_skipped: bool = False) -> Iterator[Any]:
         """The items of some steps of the pass, all in one epoch. Nothing else is read, and nothing moves."""
         plan, start, _ = next(self._route.stretches(first))
         prefetcher, pool = self._engine.start(
@@ -249,7 +248,7 @@ class Reader(Iterator[Any]):
         )
         with pool:
             for items in iter(prefetcher.next_block, None):
-                yield from (item for item in items if item is not SKIPPED)
+                yield from (item for item in items if with_skipped or item is not SKIPPED)
 
     @cached_property
     def _route(self) -> Route:

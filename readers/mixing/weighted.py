@@ -120,7 +120,9 @@ class WeightedSamplingReader(Iterator[Any]):
         """The position as JSON. Behind other prefetching, say how many items of this pass were used."""
         with self._lock:
             drawn = sum(self._taken)
-            counts: Sequence[int | None] = [None] * len(self.readers)
+            counts: Sequence[int] = [reader.steps_consumed for reader in self.readers]
+            if steps_consumed is None:
+                self._form.check_position(self.steps_consumed)
             steps = self.steps_consumed if steps_consumed is None else steps_consumed
             if whole_number("steps_consumed", steps, 0) > self.steps_consumed:
                 raise ValueError(f"steps_consumed is {steps}, but only {self.steps_consumed} were taken.")
@@ -150,7 +152,7 @@ class WeightedSamplingReader(Iterator[Any]):
                 'To change the mix, load each entry of state["readers"] into its reader and make a new mix.'
             )
         with self._lock:
-            before = self.state_dict()
+            before = self.state_dict(self.steps_consumed)
             try:
                 self._load(states, drawn)
             except CheckpointError:
@@ -162,7 +164,8 @@ class WeightedSamplingReader(Iterator[Any]):
         """For adapters: make items of this form, from the same row on."""
         with self._lock:
             if form is not self._form:
-                state = self.state_dict() if any(self._taken) and form[1:3] != self._form[1:3] else None
+                recounts = any(self._taken) and form[1:3] != self._form[1:3]
+                state = self.state_dict(self.steps_consumed) if recounts else None
                 self._form, self._forms, self._limits = form, self._forms_for(form), None
                 for reader, own in zip(self.readers, self._forms, strict=True):
                     reader.converted(own)
@@ -211,7 +214,7 @@ class WeightedSamplingReader(Iterator[Any]):
     def _begin_here(self, drawn: int) -> None:
         for reader in self.readers:
             if reader.steps_consumed:  # So that it counts its steps from here too.
-                reader.load_state_dict(reader.state_dict())
+                reader.load_state_dict(reader.state_dict(reader.steps_consumed))
         self._start, self.steps_consumed = drawn, 0
         self._taken = [0] * len(self.readers)
         self._rows, self._limits = [], None

@@ -10,7 +10,7 @@ import numpy as np
 from unischema_io.arrays import allocate
 from unischema_io.errors import DatasetError, SchemaError
 from unischema_io.readers.adapter import tensor_values
-from unischema_io.readers.blocks import Block
+from unischema_io.readers.blocks import Block, rows_of
 
 _OWN = tuple(map(np.dtype, ("?", "u1", "i1", "i4", "i8", "f2", "f4", "f8")))
 
@@ -23,7 +23,7 @@ class Rows(NamedTuple):
     padding: int
 
     def select(self, rows: Any, padding: int = 0) -> "Rows":
-        return Rows([array[rows] for array in self.arrays], self.ids[rows], padding)
+        return Rows([rows_of(array, rows) for array in self.arrays], self.ids[rows], padding)
 
 
 def full_batches(block: Block, arrays: Sequence[Any], size: int) -> list[Rows]:

@@ -10,7 +10,7 @@ from torch.utils.data import get_worker_info
 
 from unischema_io.errors import CheckpointError
 from unischema_io.readers.adapter import as_reader, batch_form, begin_pass, check_shards
-from unischema_io.readers.blocks import Block, Form
+from unischema_io.readers.blocks import SKIPPED, Block, Form
 from unischema_io.readers.options import whole_number
 from unischema_io.readers.planning.turns import Ranges, Turns
 from unischema_io.readers.pool import usable_cores
@@ -42,7 +42,7 @@ class IterableDataset(torch.utils.data.IterableDataset):
         begin_pass(reader)
         self._ledger, self._recipe = Ledger(reader.state_dict()), Recipe.of(reader)
         self._twins: dict[int, Reader] = {}  # By process. A forked worker must leave its parent's alone.
-        self._taken = 0  # Of a pass in this process.
+        self._taken = 0  # The steps of a pass in this process, with those of skipped rows.
 
     def __iter__(self) -> Iterator[Any]:
         # No generator: every worker must join the pass, even one that is never asked for an item.
@@ -50,7 +50,7 @@ class IterableDataset(torch.utils.data.IterableDataset):
         if worker is None:
             check_shards(reader)
             start, self._taken = self._ledger.begin_alone(), 0
-            return self._counted(_read(reader, start, 0, 1), _following(reader, start))
+            return self._counted(_read(reader, start, 0, 1, with_skipped=True), _following(reader, start))
         crew = worker.seed - worker.id  # torch draws one seed for the workers that it starts together.
         start = self._ledger.join(crew, worker.id, worker.num_workers, partial(_following, reader))
         return _read(reader, start, worker.id, worker.num_workers)
@@ -109,8 +109,9 @@ class IterableDataset(torch.utils.data.IterableDataset):
         return self._twins[os.getpid()]
 
     def _counted(self, items: Iterator[Any], following: State) -> Iterator[Any]:
-        for self._taken, item in enumerate(items, 1):
-            if self._taken == 2:  # Until now it may have been a peek.
+        given = (item for self._taken, item in enumerate(items, 1) if item is not SKIPPED)
+        for count, item in enumerate(given, 1):
+            if count == 2:  # Until now it may have been a peek.
                 self._ledger.advance(following)
             yield item
         self._ledger.advance(following)
@@ -124,10 +125,12 @@ def _make_batches(pads: bool, block: Block) -> list[Any]:
     return [batch for step in block.steps() for batch, _ in packed(step)]
 
 
-def _read(reader: Reader, start: State, worker: int, workers: int) -> Iterator[Any]:
+def _read(
+    reader: Reader, start: State, worker: int, workers: int, with_skipped: bool = False
+) -> Iterator[Any]:
     for first, last in _turns(reader, start, workers).share(worker):
         _load(reader, start)  # The dataset's other methods move the reader too.
-        yield from reader.read_steps(first, last)
+        yield from reader.read_steps(first, last, with_skipped)
 
 
 def _state(reader: Reader, first: int, left: Ranges | None) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from unischema_io.readers.adapter import tensor_values
-from unischema_io.readers.blocks import SKIPPED, Block, as_rows
+from unischema_io.readers.blocks import SKIPPED, Block, as_rows, rows_of
 
 # Makes a tensor of each array.
 Place = Callable[[list[np.ndarray]], Iterable[torch.Tensor]]
@@ -65,7 +65,7 @@ def _splitter(
         return lambda tensors: next(tensors).unsafe_split_with_sizes(sizes)
     bounds = list(pairwise(accumulate(sizes, initial=0)))
     if not isinstance(column, np.ndarray):
-        matrices = [column[start:stop] for start, stop in bounds]
+        matrices = [rows_of(column, slice(start, stop)) for start, stop in bounds]
         for matrix in matrices:
             matrix.sum_duplicates()  # torch trusts each row's indices to be sorted and distinct.
             arrays += matrix.indptr, matrix.indices, matrix.data

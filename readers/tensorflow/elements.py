@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from unischema_io.readers.blocks import SKIPPED, Block
+from unischema_io.readers.blocks import SKIPPED, Block, rows_of
 from unischema_io.readers.readable import Readable
 from unischema_io.readers.tensorflow.columns import column_for
 from unischema_io.records import record_type
@@ -139,7 +139,7 @@ class Batches(Elements):
         for (size, count), start in zip(runs, starts, strict=False):
             arrays = {}
             for name, column in columns.items():
-                rows = column[start : start + size * count]
+                rows = rows_of(column, slice(start, start + size * count))
                 rows = rows.reshape(count, size, *rows.shape[1:]) if self._stacks else rows
                 arrays[name] = self._columns[name].flatten(rows)
             steps += [_Step(arrays, 0, later) for later in reversed(range(count))]

@@ -26,7 +26,8 @@ class Passes(Adapter):
         batched = as_reader(reader).batched_output or batch_size is not None
         self.elements: Elements = Batches(reader) if batched else Rows(reader)
         convert = self.elements.convert
-        super().__init__(reader, batch_form(reader, convert, batch_size) if batched else Form(convert, False))
+        form = batch_form(reader, convert, batch_size) if batched else Form(convert, False)
+        super().__init__(reader, form._replace(reads_ahead=True))
         self.is_direct = False  # The next pass has no prefetch between it and its consumer.
         self._read_ahead = _READ_AHEAD * replicas
         self._lock = threading.RLock()
@@ -84,7 +85,12 @@ class Passes(Adapter):
                     f"steps_consumed is {steps_consumed}, but this pass has given {taken} elements. Each "
                     "repeat() is a pass of its own: to count across epochs, give the reader num_epochs."
                 )
-            if self._has_ended and not steps_consumed:  # Such a consumer stands before the next pass.
+            if steps_consumed and not self.form.batched and self.reader.options.on_bad_rows == "skip":
+                raise ValueError(
+                    'With on_bad_rows="skip", a count of rows does not give a position. '
+                    "Pass make_tf_dataset a batch_size, and count batches."
+                )
+            if self._has_ended and steps_consumed == 0:  # Such a consumer stands before the next pass.
                 self._end_pass()
             return self.reader.state_dict(steps_consumed)
 

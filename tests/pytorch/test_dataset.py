@@ -131,3 +131,12 @@ def test_turns_take_every_step_once_through_any_stops(lengths, stops):
         offset, seen = offset + first, seen + taken
     assert sorted(seen) == list(range(ends[-1]))
     assert np.all(np.diff(np.searchsorted(ends, seen, "right")) >= 0)
+
+
+def test_a_state_counts_the_rows_that_were_skipped():
+    lines = b"id,x\n" + b"".join(b"%d,0\n" % n if n % 3 else b"bad\n" for n in range(1, 60))
+    options = {"format": "csv", "on_bad_rows": "skip", "shuffle": False}
+    dataset, resumed = (IterableDataset(make_reader(lines, **options)) for _ in range(2))
+    seen = list(islice(dataset, 20))
+    resumed.load_state_dict(dataset.state_dict())
+    assert [row["id"] for row in [*seen, *resumed]] == [n for n in range(1, 60) if n % 3]

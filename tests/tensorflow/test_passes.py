@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from unischema_io import TransformSpec, make_batch_reader, make_reader, write_dataset
+from unischema_io import TransformSpec, WeightedSamplingReader, make_batch_reader, make_reader, write_dataset
 from unischema_io.readers.tensorflow import make_tf_dataset, tf_tensors
 
 COUNT = 600
@@ -86,6 +86,28 @@ def test_the_state_between_passes_and_beyond_one(url):
         state = dataset.state_dict(0)
         dataset.load_state_dict(state)
         assert ids_of(dataset) == epoch(url, 1)
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_a_reader_that_was_read_ahead_refuses_to_guess_its_state(url, mixed):
+    def opened():
+        readers = [make_batch_reader(url, 10, seed=seed) for seed in range(2)]
+        return WeightedSamplingReader(readers, [1, 1]) if mixed else readers[0]
+
+    with make_tf_dataset(opened()) as dataset, make_tf_dataset(opened()) as resumed:
+        assert dataset.reader.state_dict() == resumed.reader.state_dict()
+        seen = ids_of(dataset.take(3))
+        with pytest.raises(ValueError, match="steps_consumed=n"):
+            dataset.reader.state_dict()
+        resumed.load_state_dict(dataset.state_dict(3))
+        assert seen + ids_of(resumed) == ids_of(opened())
+
+
+def test_rows_that_may_be_skipped_cannot_be_counted(url):
+    with make_tf_dataset(make_reader(url, on_bad_rows="skip")) as dataset:
+        list(dataset.take(5))
+        with pytest.raises(ValueError, match="count batches"):
+            dataset.state_dict(5)
 
 
 def test_a_state_may_be_loaded_into_the_reader_itself(url):
