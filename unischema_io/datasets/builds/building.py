@@ -1,6 +1,7 @@
 """Builds a config once, and afterwards tells whether that build still is what the config describes."""
 
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -154,7 +155,11 @@ class _Builder:
     def _write(self, attempt: str, progress: bool | None) -> dict[str, Any]:
         config, folder = self._config, self._folder
         code, sources = self._code(), self._sources()
-        listed, num_rows = _stamps(sources, {}), {}
+        pool = ThreadPoolExecutor(1, "unischema-io-stamps")
+        stamping, num_rows = pool.submit(_stamps, sources, {}), {}
+        pool.shutdown(wait=False)
+        # On a local disk, compressing text costs about as much time as parsing it.
+        is_plain = config.compression == "auto" and folder.store.is_local
         filled: set[str] = set()
         named: dict[str, Stamp] = {}
         for split in config.splits:
@@ -163,7 +168,7 @@ class _Builder:
                 folder.store.url(join(folder.path, attempt, split)),
                 self._schema,
                 format=config.file_format,
-                compression=config.compression,
+                compression=None if is_plain else config.compression,
                 storage_options=self._storage_options,
             )
             assert job is not None
@@ -180,6 +185,7 @@ class _Builder:
                     f"No record has a value for {feature.key!r}, which the feature {feature.field.name!r} "
                     "is read from. Check its spelling, or name the source's key in datamap."
                 )
+        listed = stamping.result()
         if _stamps(self._sources(), {url: old for files in listed.values() for url, old in files}) != listed:
             raise DatasetError(
                 f"The sources of {self.name} changed while it was being built. Build it again."
