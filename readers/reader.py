@@ -185,7 +185,7 @@ class Reader(Iterator[Any]):
                 selection=self._selection(self._engine),
                 ordering=self._ordering,
                 layout=route.layout,
-                position=route.position_after(steps),
+                position=route.shared_position_after(steps),
                 rank=self.cur_shard if self._has_own_seed else None,
             ).to_dict()
 

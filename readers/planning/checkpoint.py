@@ -33,6 +33,7 @@ class Checkpoint:
             "rank": self.rank,
             "first_epoch": position.first_epoch,
             "epoch": position.epoch,
+            "runs_on": position.runs_on,
             "history": [
                 {**asdict(layout), "steps": steps}
                 for layout, steps in (*position.history, (self.layout, position.step))
@@ -48,7 +49,7 @@ class Checkpoint:
                 )
             *history, (layout, step) = map(_parse_layout, state["history"])
             first_epoch, epoch = (whole_number(name, state[name], 0) for name in ("first_epoch", "epoch"))
-            position = Position(first_epoch, epoch, step, tuple(history))
+            position = Position(first_epoch, epoch, step, tuple(history), bool(state["runs_on"]))
             files = [whole_number("files", count, 0) for count in state["files"]]
             ordering = Ordering(**state["ordering"])
             return cls(state["data"], files, state["selection"], ordering, layout, position, state["rank"])

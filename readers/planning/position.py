@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 
+from unischema_io.errors import CheckpointError
 from unischema_io.readers.planning.plan import Layout, Planner, RankPlan, Stretch
 
 
@@ -14,6 +15,7 @@ class Position:
     epoch: int
     step: int = 0
     history: tuple[tuple[Layout, int], ...] = ()  # Of this epoch, under other layouts.
+    runs_on: bool = False  # `step` counts on through later epochs, whose length differs from rank to rank.
 
     @classmethod
     def start_of(cls, epoch: int) -> "Position":
@@ -25,6 +27,12 @@ class Position:
 
     def recounted(self, old: Layout, new: Layout) -> "Position":
         """The same rows consumed, counted in another layout's steps."""
+        if self.runs_on and old != new:
+            raise CheckpointError(
+                "These row readers differ by a row in each epoch, and have gone through several, so their "
+                "state fits only the same ranks and settings. To resume on any layout, pass "
+                'last_batch="drop" or "pad", or read one epoch in each pass.'
+            )
         history = (*self.history, (old, self.step)) if self.step else self.history
         if history and history[-1][0] == new:
             return replace(self, step=history[-1][1], history=history[:-1])
@@ -55,21 +63,34 @@ class Route:
         if self.end_epoch is None:
             return None
         later_epochs = self.end_epoch - self.origin.epoch - 1
-        return 0 if later_epochs < 0 else self._first_steps + later_epochs * self.epoch_steps
+        return 0 if later_epochs < 0 else max(0, self._first_steps + later_epochs * self.epoch_steps)
 
     def position_after(self, steps: int) -> Position:
+        """Where this rank stands."""
         origin = self.origin
-        if not steps:
+        if not steps and not origin.runs_on:
             return origin
         epochs, step = 0, origin.step + steps
         if steps > self._first_steps:
+            if not self.epoch_steps:
+                return Position(origin.first_epoch, origin.epoch + 1)
             epochs, step = divmod(steps - self._first_steps - 1, self.epoch_steps)
             epochs, step = epochs + 1, step + 1
         history = () if epochs else origin.history
         cut = self.layout.steps(int(self.planner.counts.sum())) if epochs else self._first_plan.steps
         if step >= cut.most:
             return Position(origin.first_epoch, origin.epoch + epochs + 1)
-        return replace(origin, epoch=origin.epoch + epochs, step=step, history=history)
+        return Position(origin.first_epoch, origin.epoch + epochs, step, history)
+
+    def shared_position_after(self, steps: int) -> Position:
+        """Where all ranks stand. A row reader that is a row short begins each next epoch a step earlier."""
+        origin, first = self.origin, self._first_plan.steps
+        is_uneven = first.total % first.shard_count or self.planner.counts.sum() % first.shard_count
+        drifts = is_uneven and first.batch_size is None and first.last_batch == "keep"
+        goes_on = self.end_epoch is None or self.end_epoch > origin.epoch + 1
+        if drifts and goes_on and origin.step + steps >= first.most:
+            return replace(origin, step=origin.step + steps, runs_on=True)
+        return self.position_after(steps)
 
     def stretches(self, skip: int) -> Iterator[Stretch]:
         """What comes after the first `skip` steps."""
@@ -93,4 +114,4 @@ class Route:
 
     @property
     def _first_steps(self) -> int:
-        return max(0, self._first_plan.steps.count(self.rank) - self.origin.step)
+        return self._first_plan.steps.count(self.rank) - self.origin.step

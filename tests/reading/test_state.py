@@ -14,6 +14,7 @@ from unischema_io import (
     UnischemaField,
     col,
     make_batch_reader,
+    make_reader,
     write_dataset,
 )
 
@@ -125,6 +126,24 @@ def test_ranks_that_draw_their_seeds_agree_on_the_cut_but_resume_only_in_place(u
     assert sorted(ids[0] + ids[1]) == list(range(100))
     with pytest.raises(CheckpointError, match="seed=None"):
         resumed(url, stopped[0][1], **shards[1])
+
+
+@pytest.mark.parametrize("steps", [32, 33, 34, 35, 67, 68, 99])
+def test_row_readers_of_uneven_shares_have_one_state_across_epochs(url, steps):
+    def open_rank(rank, ranks=3):
+        return make_reader(url, cur_shard=rank, shard_count=ranks, num_epochs=3)
+
+    readers = [open_rank(rank) for rank in range(3)]
+    assert [len(list(islice(reader, steps))) for reader in readers] == [steps] * 3
+    state = readers[0].state_dict()
+    for rank, reader in enumerate(readers):
+        assert reader.state_dict() == state
+        again, rest = open_rank(rank), all_ids(reader)
+        again.load_state_dict(state)
+        assert (again.state_dict(), len(again), all_ids(again)) == (state, len(rest), rest)
+    if steps > 33:
+        with pytest.raises(CheckpointError, match="drop"):
+            open_rank(0, 2).load_state_dict(state)
 
 
 class Watched(DataframeColumnCodec):
