@@ -37,7 +37,7 @@ demo: build $(DONE)/extra-demo $(NEEDS_$(ENGINE))
 	@$(BIN)/python examples/digits.py --engine $(ENGINE)
 
 test: java chromium build $(DONE)/extra-test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 	$(if $(filter-out --durations%,$(ARGS)),,$(MAKE) test-oldest)
 
 # MXNet's tests and a quick part of the others, on the oldest dependencies. `test` includes it unless ARGS chooses.
