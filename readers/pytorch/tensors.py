@@ -70,21 +70,27 @@ def _splitter(
             matrix.sum_duplicates()  # torch trusts each row's indices to be sorted and distinct.
             arrays += matrix.indptr, matrix.indices, matrix.data
         return lambda tensors: [_csr(tensors, matrix.shape) for matrix in matrices]
-    cells, ragged = column.tolist(), []
-    has_arrays = any(issubclass(kind, np.ndarray) for kind in set(map(type, cells)))
-    for row, cell in enumerate(cells if has_arrays else ()):
-        if isinstance(cell, np.ndarray) and cell.dtype.kind in "OSU":
-            cells[row] = cell.tolist()
-        elif isinstance(cell, np.ndarray):
-            arrays.append(tensor_values(name, cell))
-            ragged.append(row)
+    cells, places = column.tolist(), list[tuple[list[Any], int]]()
+    _gather(name, cells, arrays, places)
 
     def split(tensors: Iterator[torch.Tensor]) -> list[list[Any]]:
-        for row in ragged:
-            cells[row] = next(tensors)
+        for items, index in places:
+            items[index] = next(tensors)
         return [cells[start:stop] for start, stop in bounds]
 
     return split
+
+
+def _gather(name: str, items: list[Any], arrays: list[np.ndarray], places: list[Any]) -> None:
+    """Add the arrays of numbers among the items to `arrays`, and their list and index to `places`."""
+    has_arrays = any(issubclass(kind, np.ndarray) for kind in set(map(type, items)))
+    for index, item in enumerate(items if has_arrays else ()):
+        if isinstance(item, np.ndarray) and item.dtype.kind in "OSU":
+            items[index] = item.tolist()
+            _gather(name, items[index], arrays, places)  # Lists that differ in length are arrays in an array.
+        elif isinstance(item, np.ndarray):
+            arrays.append(tensor_values(name, item))
+            places.append((items, index))
 
 
 def _csr(tensors: Iterator[torch.Tensor], shape: tuple[int, int]) -> torch.Tensor:

@@ -1,6 +1,7 @@
 """How each kind of field crosses into TensorFlow: as plain arrays, from which the graph builds its tensor."""
 
 from collections.abc import Callable, Iterator, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,9 @@ class Dense:
             return objects((format(item, "f") for item in items), len(items)).reshape(values.shape)
         return np.asarray(values)
 
+    def _joined(self, arrays: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate(arrays, axis=None) if arrays else np.empty(0, self.dtype.as_numpy_dtype)
+
     def _stacked(self, cells: list[Any]) -> np.ndarray:
         if self.field.dtype.kind not in "fc" and any(cell is None for cell in cells):
             raise self._has_nulls()
@@ -82,17 +86,65 @@ class Dense:
 
 
 class Ragged(Dense):
-    """A batch is a `RaggedTensor` up to the last free dimension. A row is a plain tensor."""
+    """A batch of free shapes: a `RaggedTensor` up to the last free dimension."""
+
+    def __init__(self, field: UnischemaField) -> None:
+        super().__init__(field)
+        self._depth = 1 + max(axis for axis, size in enumerate(field.shape) if size is None)
+        self.types = [self.dtype, *[tf.int64] * self._depth]
+
+    def clean(self, column: Any) -> Any:
+        return column
+
+    def flatten(self, column: Any) -> list[np.ndarray]:
+        """The items, and for each axis the lengths of its lists."""
+        leaves: list[np.ndarray] = []
+        lengths: list[list[int]] = [[] for _ in range(self._depth)]
+        self._walk(_cells(column), len(self.field.shape), leaves, lengths)
+        return [self._joined(leaves), *(np.array(own, np.int64) for own in lengths)]
+
+    def _walk(self, cells: Any, ndim: int, leaves: list[np.ndarray], lengths: list[list[int]]) -> None:
+        is_plain = self.field.dtype.kind not in "OmM"
+        for cell in cells:
+            if cell is None:
+                raise self._has_nulls()
+            lengths[0].append(len(cell))
+            if cell.ndim < ndim:  # Its own lists differ in length.
+                self._walk(cell, ndim - 1, leaves, lengths[1:])
+                continue
+            leaves.append(cell if is_plain and type(cell) is np.ndarray else self._values(cell))
+            for axis in range(1, len(lengths)):
+                lengths[axis] += [cell.shape[axis]] * prod(cell.shape[:axis])
+
+    def batch(self, parts: Parts, size: int | None) -> Any:
+        items, shape = next(parts), self.field.shape
+        lengths = [tf.ensure_shape(next(parts), [None if axis else size]) for axis in range(self._depth)]
+        values = tf.reshape(items, (tf.reduce_sum(lengths[-1]), *shape[self._depth :]))
+        for axis, own in reversed(list(enumerate(lengths))):
+            if shape[axis] is None:
+                values = tf.RaggedTensor.from_row_lengths(values, own, validate=False)
+            else:
+                lists = tf.size(own, tf.int64) if axis or size is None else size
+                values = tf.RaggedTensor.from_uniform_row_length(values, shape[axis], lists, validate=False)
+        return values
+
+
+class Shaped(Dense):
+    """Rows of free shapes, each a plain tensor."""
 
     def __init__(self, field: UnischemaField) -> None:
         super().__init__(field)
         self.types = [self.dtype, tf.int64]
-        self._depth = 1 + max(axis for axis, size in enumerate(field.shape) if size is None)
 
     def clean(self, column: Any) -> Any:
-        cells = np.asarray(column).tolist() if column.ndim == 1 else list(column)
+        cells = _cells(column)
         if any(cell is None for cell in cells):
             raise self._has_nulls()
+        if any(cell.ndim < len(self.field.shape) for cell in cells):
+            raise DatasetError(
+                f"Field {self.field.name!r} has a cell whose lists differ in length, which a row's tensor "
+                "cannot hold. Pass make_tf_dataset a batch_size, to get a RaggedTensor."
+            )
         if self.field.dtype.kind in "OmM" or any(type(cell) is not np.ndarray for cell in cells):
             cells = list(map(self._values, cells))
         return objects(cells, len(cells))
@@ -100,29 +152,11 @@ class Ragged(Dense):
     def flatten(self, column: Any) -> list[np.ndarray]:
         cells = column.tolist()
         shapes = np.array([cell.shape for cell in cells], np.int64).reshape(-1, len(self.field.shape))
-        items = np.concatenate(cells, axis=None) if cells else np.empty(0, self.dtype.as_numpy_dtype)
-        return [items, shapes]
-
-    def batch(self, parts: Parts, size: int | None) -> Any:
-        items, shapes = self._shaped(parts)
-        shape, depth = self.field.shape, self._depth
-        counts = tf.math.cumprod(shapes[:, :depth], axis=1, exclusive=True)  # Of each cell's lists, by axis.
-        inner = shape[depth:]
-        values = tf.reshape(
-            items, (-1 if all(inner) else tf.reduce_sum(counts[:, -1] * shapes[:, depth - 1]), *inner)
-        )
-        for axis in reversed(range(depth)):
-            if shape[axis] is None:
-                lengths = tf.repeat(shapes[:, axis], counts[:, axis]) if axis else shapes[:, 0]
-                lengths.set_shape([None if axis else size])
-                values = tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
-            else:
-                lists = tf.reduce_sum(counts[:, axis]) if axis or size is None else size
-                values = tf.RaggedTensor.from_uniform_row_length(values, shape[axis], lists, validate=False)
-        return values
+        return [self._joined(cells), shapes]
 
     def rows(self, parts: Parts) -> tuple[Any, Callable[[Any], Any]]:
-        items, shapes = self._shaped(parts)
+        items = tf.ensure_shape(next(parts), [None])
+        shapes = tf.ensure_shape(next(parts), [None, len(self.field.shape)])
         sizes = tf.reduce_prod(shapes, axis=1)
 
         def cell(slices: Any) -> tf.Tensor:
@@ -130,12 +164,6 @@ class Ragged(Dense):
             return tf.ensure_shape(tf.reshape(items[stop - size : stop], shape), self.field.shape)
 
         return (tf.cumsum(sizes), sizes, shapes), cell
-
-    def _shaped(self, parts: Parts) -> tuple[tf.Tensor, tf.Tensor]:
-        items, shapes = next(parts), next(parts)
-        items.set_shape([None])
-        shapes.set_shape([None, len(self.field.shape)])
-        return items, shapes
 
 
 class Sparse(Dense):
@@ -179,10 +207,16 @@ class Sparse(Dense):
         return [tf.ensure_shape(next(parts), shape) for shape in ([None], [None, 2], [None])]
 
 
-def column_for(field: UnischemaField, is_padded: bool) -> Dense:
+def column_for(field: UnischemaField, batched: bool, is_padded: bool) -> Dense:
     if isinstance(field.codec, SparseCodec):
         return Sparse(field)
-    return Ragged(field) if None in field.shape and not is_padded else Dense(field)
+    if None not in field.shape or (batched and is_padded):
+        return Dense(field)
+    return Ragged(field) if batched else Shaped(field)
+
+
+def _cells(column: np.ndarray) -> list[Any]:
+    return np.asarray(column).tolist() if column.ndim == 1 else list(column)
 
 
 def _tf_dtype(field: UnischemaField) -> tf.DType:

@@ -28,7 +28,7 @@ class Elements(ABC):
     """An element is a named tuple, or with an NGram a dict of them by offset."""
 
     def __init__(self, reader: Readable, batched: bool) -> None:
-        padded = reader.options.pad if batched and reader.options.pad else {}
+        padded = reader.options.pad or {}
         fields, ngram = reader.schema.fields, reader.ngram
         self._names: dict[int | None, list[str]] = (
             {None: list(fields)}
@@ -36,7 +36,7 @@ class Elements(ABC):
             else {offset: ngram.get_field_names_at_timestep(offset) for offset in ngram.offsets}
         )
         self._order = [name for names in self._names.values() for name in names]
-        self._columns = {name: column_for(fields[name], name in padded) for name in self._order}
+        self._columns = {name: column_for(fields[name], batched, name in padded) for name in self._order}
         self.types = [kind for name in self._order for kind in self._columns[name].types]
 
     @abstractmethod

@@ -100,3 +100,9 @@ def test_a_batch_may_be_changed_in_place(numbers, where, options):
             batch["id"].zero_()
         total.backward()
         assert weight.grad == 2 * sum(range(250)) == 2 * sum(batch["id"].sum() for batch in loader)
+
+
+def test_lists_that_differ_in_length_are_tensors_too(written, where):
+    jagged, regular = only_batch(written(pa.table({"x": [[[1], [2, 3]], [[4], [5]]]})), where)["x"]
+    assert all(map(torch.is_tensor, jagged))
+    assert [each.tolist() for each in jagged] == [[1], [2, 3]] and regular.tolist() == [[4], [5]]

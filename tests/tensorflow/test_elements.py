@@ -170,3 +170,21 @@ def test_a_struct_is_refused_at_once(tmp_path):
     write_dataset([{"point": {"x": 1}}], tmp_path / "d", Unischema("s", [field]), progress=False)
     with pytest.raises(SchemaError, match="'point' holds objects"):
         make_tf_dataset(make_reader(tmp_path / "d"))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [[[1], [2, 3]], [], [[4, 5], [6, 7]], [[], [8]]],
+        [[["a"], ["b", "c"]], [["d"]], []],
+        [[[[1], [2, 3]], [[4]]], [[[5, 6]], [[7, 8]]], [[], [[]]]],
+    ],
+)
+def test_lists_of_lists_that_differ_in_length(tmp_path, cells):
+    write_dataset(pa.table({"x": cells}), tmp_path / "lists", progress=False)
+    with make_tf_dataset(make_batch_reader(tmp_path / "lists", 2, shuffle=False)) as dataset:
+        assert [cell for batch in dataset for cell in batch.x.to_list()] == tf.ragged.constant(
+            cells
+        ).to_list()
+    with pytest.raises(tf.errors.OpError, match=r"'x' has a cell whose lists differ.*batch_size"):
+        list(make_tf_dataset(make_reader(tmp_path / "lists")))
