@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -89,6 +90,20 @@ def test_no_json_value_changes(values, expected, span, monkeypatch):
     scanning.forget_scans()
     found = read("".join(json.dumps({"v": value}) + "\n" for value in values))
     assert repr([row["v"] for row in found]) == repr(expected or values)
+
+
+def test_json_numbers_keep_their_digits():
+    digits = "0.12345678901234567891"
+    content = f'{{"v": {digits}}}\n{{"v": 1.10}}\n{{"v": "x"}}'
+    assert [row["v"] for row in read(content)] == [digits, "1.10", "x"]
+    decimals = read(content, on_bad_rows="skip", column_types={"v": pa.decimal128(25, 20)})
+    assert [row["v"] for row in decimals] == [Decimal(digits), Decimal("1.1")]
+    assert read('{"v": 1e400}') == [{"v": "1e400"}]
+
+
+def test_a_bad_first_line_is_explained():
+    with pytest.raises(DecodeError, match="line 1: it has the key 'a' twice"):
+        read('{"a": 1, "a": 2}')
 
 
 def test_keys_come_and_go():

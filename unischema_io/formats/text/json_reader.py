@@ -1,6 +1,7 @@
 """Reads JSON Lines: by pyarrow where that gives the values as written, and otherwise line by line."""
 
 import json
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
@@ -16,6 +17,16 @@ from unischema_io.formats.text.findings import Findings, Kind
 from unischema_io.formats.text.framing import NOT_UTF8, Lines, Rows
 from unischema_io.formats.text.options import JsonOptions
 from unischema_io.formats.text.reader import BLOCK_BYTES, Faults, Layout, LineReader
+
+
+class _Spelled(float):
+    """A number that keeps its digits, for a column of text or decimals."""
+
+    text: str
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
 
 _DEEPEST = 32  # What lies deeper is kept as text.
 _KINDS = {bool: Kind.BOOLEAN, float: Kind.FLOAT, str: Kind.TEXT, list: Kind.LIST, dict: Kind.OBJECT}
@@ -46,7 +57,7 @@ class JsonReader(LineReader):
             lines = reopen()
             rows = lines.peek(layout.framing, BLOCK_BYTES, most=1)
             if len(rows):
-                fault = self.parse(rows, layout, pa.schema([]))[1].get(0, "it has no keys")
+                fault = _line_by_line(rows)[1].get(0, "it has no keys")
                 raise DecodeError(
                     f"{lines.url} is not JSON Lines, which has one whole object on each line. "
                     f"See line {rows.lines[0]}: {fault}."
@@ -56,15 +67,20 @@ class JsonReader(LineReader):
     def parse(self, rows: Rows, layout: Layout, columns: pa.Schema) -> tuple[list[pa.Array], Faults]:
         with suppress(ValueError, NotImplementedError):
             return list(map(arrays.single_array, _by_pyarrow(rows, columns).columns)), {}
-        objects: list[dict[str, Any]] = []
-        faults: Faults = {}
-        for row in range(len(rows)):
-            try:
-                objects.append(_load(rows, row))
-            except ValueError as error:
-                objects.append({})
-                faults[row] = str(error)
+        objects, faults = _line_by_line(rows)
         return [_column([each.get(c.name) for each in objects], c, faults) for c in columns], faults
+
+
+def _line_by_line(rows: Rows) -> tuple[list[dict[str, Any]], Faults]:
+    objects: list[dict[str, Any]] = []
+    faults: Faults = {}
+    for row in range(len(rows)):
+        try:
+            objects.append(_load(rows, row))
+        except ValueError as error:
+            objects.append({})
+            faults[row] = str(error)
+    return objects, faults
 
 
 def _by_pyarrow(rows: Rows, columns: pa.Schema | None) -> pa.Table:
@@ -120,6 +136,8 @@ def _of_integer(value: int) -> int:
 def _note(findings: Findings, value: Any, depth: int) -> None:
     if value is None:
         return
+    if isinstance(value, _Spelled):
+        value = value.text if math.isinf(value) else float(value)
     kind = Kind.TEXT if depth >= _DEEPEST else _KINDS.get(type(value)) or _of_integer(value)
     findings["kinds"] = findings.get("kinds", 0) | kind
     for item in value if kind == Kind.LIST else ():
@@ -128,10 +146,10 @@ def _note(findings: Findings, value: Any, depth: int) -> None:
         _note(findings.setdefault("fields", {}).setdefault(name, {}), field, depth + 1)
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str, keeps_digits: bool = False) -> Any:
     """Raises ValueError, with what is wrong."""
     try:
-        return _DECODER.decode(text)
+        return (_SPELLING_DECODER if keeps_digits else _DECODER).decode(text)
     except UnicodeError:
         raise ValueError(NOT_UTF8) from None
     except json.JSONDecodeError as error:
@@ -143,7 +161,7 @@ def parse_json(text: str) -> Any:
 def _load(rows: Rows, row: int) -> dict[str, Any]:
     """Raises ValueError, with what is wrong."""
     try:
-        value = parse_json(rows.text(row).tobytes().decode())
+        value = parse_json(rows.text(row).tobytes().decode(), keeps_digits=True)
     except UnicodeError:
         raise ValueError(NOT_UTF8) from None
     if not isinstance(value, dict):
@@ -161,6 +179,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_object)
+_SPELLING_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_Spelled)
 
 
 def _column(values: list[Any], column: pa.Field, faults: Faults) -> pa.Array:
@@ -181,6 +200,8 @@ def _fitted(value: Any, kind: pa.DataType) -> Any:
     """The value as `pa.array` takes it for this type. In a column of text, any other value is its JSON."""
     if value is None:
         return None
+    if isinstance(value, _Spelled) and (kind in _TEXT or pa.types.is_decimal(kind)):
+        value = value.text
     if kind in _TEXT:
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     if is_list(kind) and isinstance(value, list):
