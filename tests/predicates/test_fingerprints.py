@@ -1,3 +1,4 @@
+import importlib
 import os
 import subprocess
 import sys
@@ -6,8 +7,10 @@ from functools import partial
 
 import numpy as np
 import pyarrow.compute as pc
+import pytest
 
 from unischema_io.predicates import as_predicate, col, in_lambda, in_pseudorandom_split, in_set
+from unischema_io.predicates.fingerprints import fingerprint
 
 
 def above(limit):
@@ -64,3 +67,39 @@ print(predicate.bind(Unischema("s", [UnischemaField("s", np.str_)])).fingerprint
         environment = {**os.environ, "PYTHONHASHSEED": str(seed)}
         outputs.add(subprocess.check_output([sys.executable, script], env=environment))
     assert len(outputs) == 1
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "import helper\ndef f(): return helper.word()",
+        "import helper\ndef f(): return helper.WORD",
+        "import kit.helper\ndef f(): return kit.helper.word()",
+        "def f():\n from helper import word\n return word()",
+        "def f():\n import kit.helper\n return kit.helper.WORD",
+        "def f():\n from kit import helper\n return helper.WORD",
+        "class A: X = '@'\nclass B(A): pass\ndef f(): return B.X",
+        "class A:\n @staticmethod\n def g(): return '@'\ndef f(): return A.g()",
+        "class A:\n @property\n def g(self): return '@'\ndef f(): return A().g",
+        "import re\nR = re.compile('@')\ndef f(): return R.pattern",
+        "import functools\n@functools.cache\ndef g(): return '@'\ndef f(): return g()",
+        "import functools\n@functools.singledispatch\ndef g(x): return '@'\ndef f(): return g(0)",
+    ],
+)
+def test_whatever_a_function_reaches_in_the_users_code_counts(tmp_path, monkeypatch, program):
+    def of(word, folder):
+        (folder / "kit").mkdir(parents=True)
+        for path in "helper.py", "kit/helper.py":
+            (folder / path).write_text(f"WORD = {word!r}\ndef word(): return WORD")
+        (folder / "program.py").write_text(program.replace("@'", f"{word}'"))
+        monkeypatch.syspath_prepend(folder)
+        try:
+            function = importlib.import_module("program").f
+            before = fingerprint(function)
+            assert function() == word and fingerprint(function) == before
+            return before
+        finally:
+            for name in "program", "helper", "kit", "kit.helper":
+                sys.modules.pop(name, None)
+
+    assert of("old", tmp_path / "a") == of("old", tmp_path / "b") != of("new", tmp_path / "c")

@@ -7,10 +7,13 @@ import ast
 import dis
 import inspect
 import linecache
+import re
+import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from hashlib import sha256
+from importlib.util import find_spec
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -19,6 +22,7 @@ import pyarrow as pa
 
 MAX_DEPTH = 100
 PLAIN = (type(None), bool, int, float, complex, str, bytes)
+_PYTHONS_MEMBER = re.compile(r"_.*_|_abc_impl|_is_protocol")
 
 
 def fingerprint(value: object) -> str:
@@ -59,9 +63,18 @@ def _parts(value: Any) -> Any:
         return value.__func__, value.__self__
     if isinstance(value, FunctionType):
         return _function_parts(value)
+    if isinstance(value, staticmethod | classmethod | property):
+        return [value.fget if isinstance(value, property) else value.__func__]
+    if isinstance(value, re.Pattern):
+        return value.pattern, value.flags
     if isinstance(value, type):
-        methods = {name: part for name, part in vars(value).items() if _is_users_function(part)}
-        return value.__name__, methods, value.__bases__ if methods else None
+        is_own = value.__module__ not in sys.modules or _is_users_module(sys.modules[value.__module__])
+        members = {
+            name: part
+            for name, part in vars(value).items()
+            if _is_users_function(part) or (is_own and not _PYTHONS_MEMBER.fullmatch(name))
+        }
+        return value.__name__, members, value.__bases__ if members or is_own else None
     if isinstance(value, ModuleType):
         return [value.__name__]
     try:
@@ -69,15 +82,32 @@ def _parts(value: Any) -> Any:
     except Exception:  # A lock, a file or a connection.
         return [type(value)]
     if isinstance(recipe, str):
-        return [recipe]
+        return [recipe, *_wrapped(value)]
     return type(value), [list(part) if isinstance(part, Iterator) else part for part in recipe[1:] if part]
 
 
-def _is_users_function(value: Any) -> bool:
-    if not isinstance(value, FunctionType) or (value.__module__ or "").startswith("unischema_io."):
-        return False
+def _is_users_code(module: str | None, path: str | None) -> bool:
+    if path is None or f"{module}.".startswith("unischema_io."):
+        return module == "__main__"
     installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-    return not value.__code__.co_filename.startswith((*installed, "<frozen"))
+    return not path.startswith((*installed, "<frozen"))
+
+
+def _is_users_function(value: Any) -> bool:
+    return isinstance(value, FunctionType) and _is_users_code(value.__module__, value.__code__.co_filename)
+
+
+def _is_users_module(value: Any) -> bool:
+    if not isinstance(value, ModuleType):
+        return False
+    own = vars(value)  # A package without __init__.py has only a folder.
+    return _is_users_code(value.__name__, own.get("__file__") or next(iter(own.get("__path__", ())), None))
+
+
+def _wrapped(value: Any) -> list[Any]:
+    """The user's function below a library's decorator, such as `lru_cache`."""
+    inner = inspect.unwrap(value)
+    return [inner] if _is_users_function(inner) else []
 
 
 def _function_parts(function: FunctionType) -> list[Any]:
@@ -89,10 +119,43 @@ def _function_parts(function: FunctionType) -> list[Any]:
             parts.append(cell.cell_contents)
     if not _is_users_function(function):
         is_anonymous = "<" in function.__qualname__
-        return [_source(code), *parts] if is_anonymous else [function.__name__]
+        return [_source(code), *parts] if is_anonymous else [function.__name__, *_wrapped(function)]
     steps = list(_instructions(code))
     names = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"} & function.__globals__.keys()
-    return [_source(code) or _bytecode(steps), {name: function.__globals__[name] for name in names}, *parts]
+    used = {name: function.__globals__[name] for name in names}
+    modules = [*used.values(), *parts, *_imports(steps, function.__globals__)]
+    return [_source(code) or _bytecode(steps), used | _taken_from(modules, steps), *parts]
+
+
+def _imports(steps: list[dis.Instruction], scope: dict[str, Any]) -> Iterator[ModuleType]:
+    """The user's modules that a function imports as it runs. They must count before its first run too."""
+    steps = [step for step in steps if step.opname != "EXTENDED_ARG"]
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            with suppress(ImportError, ValueError):  # The function may allow for that.
+                if level.argval or _is_users_package(step.argval.partition(".")[0]):
+                    yield __import__(step.argval, scope, None, members.argval, level.argval)
+
+
+def _is_users_package(name: str) -> bool:
+    """Found out without importing it, which takes seconds for a framework."""
+    if (spec := find_spec(name)) is None:
+        return False
+    paths = [spec.origin] if spec.has_location else spec.submodule_search_locations or ()
+    return _is_users_code(name, next(iter(paths), None))
+
+
+def _taken_from(values: list[Any], steps: list[dis.Instruction]) -> dict[str, Any]:
+    """What a function may reach as `module.name`, in those values that are the user's modules."""
+    names = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")}
+    taken, waiting = {}, list(values)
+    while waiting:
+        if _is_users_module(module := waiting.pop()):
+            for name in names & vars(module).keys():
+                if (key := f"{module.__name__}.{name}") not in taken:
+                    taken[key] = vars(module)[name]
+                    waiting.append(taken[key])
+    return taken
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
