@@ -183,3 +183,10 @@ def test_fields_whose_column_petastorm_leaves_to_spark(tmp_path):
             [[0.5, 2.0]],
         )
         uio.index_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("nesting", [pickle.TUPLE1 * 300_000, (pickle.DUP + pickle.TUPLE2) * 80], ids=len)
+def test_a_deeply_nested_key_is_refused_before_it_is_hashed(nesting):
+    content = pickle.EMPTY_DICT + pickle.NONE + nesting + pickle.NONE + pickle.SETITEM + pickle.STOP
+    with pytest.raises(uio.SchemaError, match="more than 1000 values"):
+        load_schema(content, pa.schema([]), "here")

@@ -10,6 +10,8 @@ from unischema_io.errors import SchemaError
 
 T = TypeVar("T")
 
+_MOST_IN_TUPLE = 1000
+
 _NUMPY_TYPES = (
     "bool bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 longlong ulonglong float16 float32 float64 "
     "complex64 complex128 datetime64 timedelta64 str_ bytes_ string_ unicode_ object_"
@@ -106,9 +108,33 @@ def interpret(content: bytes, read: Callable[[Any, list[str]], T], what: str, ad
 
 
 def _check_opcodes(content: bytes) -> None:
-    """The unpickler allocates what any length or memo number says, and EXT may bypass `find_class`."""
+    """The unpickler allocates what any length or memo number says, and EXT may bypass `find_class`.
+
+    Python hashes nested tuples by unchecked recursion. So this follows the stack, with each tuple's size.
+    """
+    stack: list[int] = []
+    marks: list[int] = []
+    memo: dict[Any, int] = {}
     for opcode, argument, _ in pickletools.genops(content):
-        if opcode.name.startswith("EXT") or (
-            opcode.name.endswith("PUT") and int(argument or 0) > len(content)
-        ):
-            raise ValueError(f"{opcode.name} {argument}")
+        name, before = opcode.name, opcode.stack_before
+        if name.startswith("EXT") or (name.endswith("PUT") and int(argument or 0) > len(content)):
+            raise ValueError(f"{name} {argument}")
+        if name == "MARK":
+            marks.append(len(stack))
+        elif name.endswith("PUT") or name == "MEMOIZE":
+            memo[len(memo) if argument is None else argument] = stack[-1]
+        elif name.endswith("GET") or name == "DUP":
+            stack.append(stack[-1] if name == "DUP" else memo[argument])
+        elif name == "POP" and marks[-1:] == [len(stack)]:
+            marks.pop()
+        else:
+            is_marked = pickletools.markobject in before
+            first = (
+                marks.pop() - before.index(pickletools.markobject) if is_marked else len(stack) - len(before)
+            )
+            taken = stack[first:]
+            size = 1 + sum(taken) if name.startswith("TUPLE") else 1
+            if size > _MOST_IN_TUPLE:
+                raise ValueError(f"a tuple of more than {_MOST_IN_TUPLE} values, nested ones included")
+            is_kept = name.startswith(("APPEND", "SETITEM", "ADDITEMS", "BUILD"))
+            stack[first:] = taken[:1] if is_kept else [size] * len(opcode.stack_after)
