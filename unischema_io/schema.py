@@ -132,9 +132,11 @@ class Unischema:
         return record_type(tuple(self.fields))(*values, **named)
 
     @classmethod
-    def from_arrow_schema(cls, source: Any, omit_unsupported_fields: bool = True) -> Unischema:
+    def from_arrow_schema(cls, parquet_dataset: Any, omit_unsupported_fields: bool = True) -> Unischema:
         """The schema with which a `pa.Schema`, or a Parquet dataset, is read. No type is unsupported."""
-        arrow_schema = source if isinstance(source, pa.Schema) else source.schema
+        arrow_schema = getattr(parquet_dataset, "schema", parquet_dataset)
+        if isinstance(arrow_schema, Unischema):  # That of a `reader.dataset`.
+            arrow_schema = arrow_schema.as_arrow_schema()
         return cls("inferred_schema", map(field_of_stored, arrow_schema))
 
 

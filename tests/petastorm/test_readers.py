@@ -17,7 +17,7 @@ from unischema_io.petastorm.etl.rowgroup_indexing import get_row_group_indexes
 from unischema_io.petastorm.fs_utils import FilesystemResolver
 from unischema_io.petastorm.generator import generate_datapoint
 from unischema_io.petastorm.local_disk_cache import LocalDiskCache
-from unischema_io.petastorm.predicates import in_lambda, in_set
+from unischema_io.petastorm.predicates import in_lambda, in_reduce, in_set
 from unischema_io.petastorm.utils import DecodeFieldError, decode_row
 from unischema_io.petastorm.weighted_sampling_reader import WeightedSamplingReader
 
@@ -134,6 +134,10 @@ def test_batches_are_not_decoded_and_keep_nulls_and_types(shelves, tmp_path):
         ),
         in_lambda(["id"], lambda one: one in {3, 25}),
         in_set([3, 25], "id"),
+        in_reduce(
+            [in_lambda(["id"], lambda ids, n=n: ids.isin([n])) for n in (3, 25)], lambda m: m[0] | m[1]
+        ),
+        in_reduce([in_set([3], "id"), in_set([25], "id")], sum),
     ],
 )
 def test_a_batch_predicate_may_be_written_for_pandas_or_for_rows(shelves, predicate):
@@ -235,3 +239,9 @@ def test_metadata_functions(shelves, tmp_path):
         dataset_metadata.get_schema_from_dataset_url(tmp_path / "plain")
     generate_petastorm_metadata(None, tmp_path / "plain")
     assert list(dataset_metadata.get_schema_from_dataset_url(tmp_path / "plain").fields) == ["id"]
+
+
+def test_a_schema_is_inferred_from_a_readers_dataset(tmp_path):
+    pq.write_table(pa.table({"id": pa.array([1], pa.int16())}), tmp_path / "a.parquet")
+    with make_batch_reader(tmp_path) as reader:
+        assert uio.Unischema.from_arrow_schema(parquet_dataset=reader.dataset).id.numpy_dtype is np.int16

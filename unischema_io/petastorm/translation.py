@@ -9,7 +9,7 @@ import numpy as np
 
 from unischema_io.errors import SchemaError
 from unischema_io.fields import UnischemaField
-from unischema_io.predicates import Predicate, PredicateBase, in_lambda
+from unischema_io.predicates import Predicate, PredicateBase, in_lambda, in_reduce
 from unischema_io.predicates.base import coerce
 from unischema_io.predicates.decoded import DecodedTest
 from unischema_io.predicates.nodes import Node
@@ -63,7 +63,7 @@ def matching_fields(schema_fields: Any, schema: Unischema) -> Any:
 
 
 def _taking_frames(predicate: Any) -> Any:
-    if isinstance(predicate, in_lambda):
+    if isinstance(predicate, in_lambda | in_reduce):
         return _OnFrames(predicate)
     is_ours = type(predicate).__module__.startswith(PredicateBase.__module__.rpartition(".")[0])
     return _OnFrames(predicate) if hasattr(predicate, "do_include") and not is_ours else predicate
