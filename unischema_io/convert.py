@@ -1,9 +1,11 @@
 """Copies any readable source into a dataset of any writable format."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -18,12 +20,14 @@ from unischema_io.formats.catalog import Catalog
 from unischema_io.formats.opening import open_catalog
 from unischema_io.packing import pack_images
 from unischema_io.readers.diagnostics import Diagnostics
+from unischema_io.readers.options import whole_number
 from unischema_io.readers.skipping import Skipper
 from unischema_io.recoding import Recoding
 from unischema_io.schema import Unischema
 from unischema_io.storage.folder import DatasetFolder
 from unischema_io.storage.manifest import Manifest
-from unischema_io.storage.store import Location, open_store
+from unischema_io.storage.paths import join
+from unischema_io.storage.store import Location, open_store, scheme_of
 from unischema_io.sweep import Swept, sweep
 from unischema_io.write import write_dataset
 from unischema_io.writing.encoding import default_threads, map_ahead
@@ -46,6 +50,7 @@ def convert_dataset(
     images: Recoding = _AS_STORED,
     image_root: Location | None = None,
     skip_bad_rows: bool = False,
+    partition_count: int = 1,
     source_options: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> WriteSummary:
@@ -59,6 +64,7 @@ def convert_dataset(
         images: how to resize and encode the image fields.
         image_root: the folder that the paths of a `.lst` start from. By default its own.
         skip_bad_rows: whether to leave out, with a warning, a row or an image that cannot be read.
+        partition_count: into how many runs of equally many rows to cut the source. Each gets its own files.
         source_options: the readers' `format`, `format_options`, `storage_options` and `version`.
         options: those of `write_dataset`. `format` defaults to the one that `url` has or its extension names.
     """
@@ -74,14 +80,32 @@ def convert_dataset(
     if catalog is None or (is_folder and format.startswith("mxnet") and not (columns or not_null)):
         if where.get("format_options"):
             raise ValueError("Packing a .lst, or a folder as MXNet records, takes no format options.")
+        if partition_count != 1:
+            raise ValueError("Packing a .lst, or a folder as MXNet records, takes no partition count.")
         options |= {**asdict(images), "source_storage_options": where.get("storage_options")}
         policy = "skip" if skip_bad_rows else "raise"
         return pack_images(source, url, root=image_root, on_bad_rows=policy, format=format, **options)
+    _refuse_nesting(source, catalog, url, format)
     required = list(catalog.schema.create_schema_view(not_null).fields)
     fields = dict((catalog.schema.create_schema_view(columns) if columns else catalog.schema).fields)
     changes = _image_changes(fields, images, is_folder)
-    copy = _Copy(catalog, list(fields), required, changes, Skipper(skip_bad_rows, Diagnostics()))
+    runs = whole_number("partition_count", partition_count, 1)
+    copy = _Copy(catalog, list(fields), required, changes, Skipper(skip_bad_rows, Diagnostics()), runs)
     return write_dataset(copy, url, Unischema(catalog.schema.name, fields.values()), format=format, **options)
+
+
+def _refuse_nesting(source: Any, catalog: Catalog, url: Location, format: str) -> None:
+    """Without a manifest, every file below a folder counts as its data."""
+    if not isinstance(source, str | os.PathLike) or catalog.format != format or catalog.listings[0].manifest:
+        return
+    store = catalog.store
+    if scheme_of(str(source)) == scheme_of(str(url)):
+        folder = store.resolve(str(source))
+        if store.resolve(str(url)).startswith(join(folder, "")):
+            raise ValueError(
+                f"A copy inside {store.url(folder)} would make that folder hold each row twice. "
+                "Choose a place outside it."
+            )
 
 
 def _format_at(url: Location, options: Mapping[str, Any]) -> str:
@@ -116,6 +140,7 @@ class _Copy(LocalEngine):
     _required: Sequence[str]
     _changes: Mapping[str, _Change]
     _skipper: Skipper
+    _runs: int
 
     def run(
         self, task: WriteTask, *, shuffle: bool, seed: int | None, progress: bool | None
@@ -123,7 +148,17 @@ class _Copy(LocalEngine):
         with progress_bar(progress, int(self._catalog.rows.sum())) as advance:
             batches = self._batches(advance)
             mixed = shuffled(batches, np.random.default_rng(seed)) if shuffle else batches
-            return [write_encoded(task, mixed, 0)]
+            runs = groupby(self._in_runs(mixed), itemgetter(0))
+            return [write_encoded(task, map(itemgetter(1), run), number) for number, run in runs]
+
+    def _in_runs(self, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.RecordBatch]]:
+        total, done = int(self._catalog.rows.sum()), 0
+        for batch in batches:
+            while len(batch):
+                run = done * self._runs // total
+                head = batch[: -(-(run + 1) * total // self._runs) - done]
+                yield run, head
+                batch, done = batch[len(head) :], done + len(head)
 
     def _batches(self, advance: Callable[[int], object]) -> Iterator[pa.RecordBatch]:
         parts = sweep(self._catalog, list(dict.fromkeys([*self._names, *self._required])))

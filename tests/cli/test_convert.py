@@ -125,3 +125,23 @@ def test_petastorm_datasets_keep_their_values(run, corpus):
         source = corpus / "petastorm" / name / "dataset"
         run("convert", source, name)
         assert run("head", name, "-n", 20, "--json") == run("head", source, "-n", 20, "--json")
+
+
+def test_a_partition_count_gives_equal_files_in_order(run, numbers):
+    assert run("convert", numbers, "out", "--partition-count", 3, "--json")["num_files"] == 3
+    assert [len(column(path, "id")) for path in sorted(Path("out").glob("*.parquet"))] == [34, 33, 33]
+    assert column("out", "id") == list(range(100))
+
+
+@pytest.mark.parametrize("target", ["parquet", "tfrecord"])
+def test_a_source_without_rows_keeps_its_fields(run, target):
+    write_dataset({"id": np.arange(0)}, "empty")
+    assert run("convert", "empty", "out", "--to", target, "--json")["num_rows"] == 0
+    assert list(make_reader("out").schema.fields) == ["id"]
+
+
+def test_a_copy_does_not_double_its_source(run):
+    Path("plain").mkdir()
+    Path("plain/a.parquet").write_bytes(file_of("parquet", [1, 2], Path("scratch"))[1])
+    assert "each row twice" in run("convert", "plain", "plain/copy", code=1)
+    assert run("convert", "plain", "plain-copy", "--json")["num_rows"] == len(make_reader("plain")) == 2

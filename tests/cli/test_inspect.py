@@ -145,3 +145,9 @@ def test_other_tools_files(corpus):
         report = inspect_dataset(source, thumbnails=4)
         assert report["rows"] and not any(column["problem"] for column in report["columns"])
         assert report_html(report).count("<section") == len(report["columns"])
+
+
+def test_the_page_never_replaces_data(run, tmp_path):
+    (data := tmp_path / "a.csv").write_text("a\n1\n")
+    assert "would replace" in run("inspect", data, "--html", data, code=2)
+    assert data.read_text() == "a\n1\n"

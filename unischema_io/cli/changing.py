@@ -36,6 +36,9 @@ _DATA_DIR = click.option("--data-dir", metavar="URL", help="The folder that hold
 @options.fields("--not-null", help="Leave out the rows in which this field is null.")
 @click.option("--skip-bad-rows", is_flag=True, help="Leave out, with a warning, what cannot be read.")
 @options.fields("--partition-by", help="Make a FIELD=value folder for each value.")
+@options.count(
+    "--partition-count", default=1, help="Cut the rows into N equal runs, each with its own files."
+)
 @click.option("--shuffle", is_flag=True, help="Mix the rows across the whole source.")
 @click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Make the shuffle repeatable.")
 @click.option("--row-group-size-mb", type=float, metavar="MB", help="In memory. By default 4 or more.")

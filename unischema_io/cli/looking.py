@@ -41,6 +41,10 @@ def inspect(url: str, html: Path | None, as_json: bool, **given: Any) -> None:
 
     Memory stays bounded. A large dataset is sampled, and estimates are marked with ~ or ≥.
     """
+    if html and html.is_file() and html.suffix.lower() not in (".html", ".htm"):
+        raise click.UsageError(
+            f"--html would replace {html}, which is no page. Give a name that ends in .html."
+        )
     report = unischema_io.inspect_dataset(url, thumbnails=_THUMBNAILS if html else 0, **given)
     if html:
         html.write_text(unischema_io.report_html(report), "utf-8")
