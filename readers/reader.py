@@ -320,5 +320,10 @@ class Reader(Iterator[Any]):
         vars(self).pop("_route", None)
 
 
+def _after_fork() -> None:
+    for reader in _started:
+        reader._leave_parent()
+
+
 _started: weakref.WeakSet[Reader] = weakref.WeakSet()
-os.register_at_fork(after_in_child=lambda: [reader._leave_parent() for reader in _started])
+os.register_at_fork(after_in_child=_after_fork)
