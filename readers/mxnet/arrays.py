@@ -67,7 +67,7 @@ def cast(name: str, column: Any, dtype: np.dtype) -> Any:
     with np.errstate(all="ignore"):
         changed[...] = values
         if not _is_kept(values, changed):
-            value = values[(changed.astype(values.dtype) != values) | ((changed < 0) != (values < 0))][0]
+            value = values[_lost(values, changed)][0]
             raise DatasetError(
                 f"Field {name!r} has the value {value}, which would change as {dtype}. Pass another dtype."
             )
@@ -85,13 +85,22 @@ def as_ndarray(array: Any) -> mx.nd.NDArray:
 
 
 def _is_kept(values: np.ndarray, changed: np.ndarray) -> bool:
-    if values.dtype.kind == changed.dtype.kind == "f" or values.dtype == bool or not values.size:
+    if values.dtype == bool or not values.size:
         return True
-    if changed.dtype.kind == "f":
+    if values.dtype.kind == changed.dtype.kind == "f":
+        if np.isfinite(changed).all():
+            return True
+    elif changed.dtype.kind == "f":
         exact = 2 ** (np.finfo(changed.dtype).nmant + 1)
         if np.iinfo(values.dtype).max <= exact or -exact <= values.min() <= values.max() <= exact:
             return True
-    return np.array_equal(changed.astype(values.dtype), values) and np.array_equal(changed < 0, values < 0)
+    return not _lost(values, changed).any()
+
+
+def _lost(values: np.ndarray, changed: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == changed.dtype.kind == "f":
+        return np.isinf(changed) & np.isfinite(values)
+    return (changed.astype(values.dtype) != values) | ((changed < 0) != (values < 0))
 
 
 def _zeros(like: Any, rows: int) -> Any:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import starmap
 from typing import Any, NamedTuple
@@ -61,6 +61,9 @@ def open_images(
     names: list[str] = []
     if source.path_imgrec:
         catalog = open_source(source.path_imgrec, options)
+        if catalog.format == "images" and channels != 3:  # A folder converts its files as it is told.
+            settings = {"channels": channels, **(options.format_options or {})}
+            catalog = open_source(source.path_imgrec, replace(options, format_options=settings))
         if listed is None:
             names, labels = [source.label_field], lambda block: block.columns[source.label_field]
         else:

@@ -79,7 +79,8 @@ class ImageIter(ReaderIter):
         field = reader.schema.fields[image_field]
         if steps is not None and field.shape != self.data_shape:
             raise ValueError(
-                f"The images come in the shape {field.shape}, but data_shape is {self.data_shape}."
+                f"The images come in the shape {field.shape}, but data_shape is {self.data_shape}. "
+                "It is (channels, height, width)."
             )
         label_dtype = mxnet_dtype(label_field, np.dtype(np.float32), dtype)
         convert = _MakeBatches(batch_size, image_field, labels, self.label_width, label_dtype)

@@ -130,7 +130,7 @@ def make_mx_iter(
         label: Likewise. A single field feeds `softmax_label`.
         batch_size: Replaces the reader's own. A row reader's is 1.
         dtype: That of every array, or a dict by input. `None` keeps a field's own, widened if MXNet lacks it.
-            An integer that would change is refused.
+            An integer that would change, or a float that would overflow, is refused.
     """
     if as_reader(reader).ngram is not None:
         raise ValueError("A DataIter has no place for an NGram's offsets. Iterate over the reader itself.")
@@ -140,7 +140,11 @@ def make_mx_iter(
         raise ValueError("MXNet binds to one batch size, and this reader has none. Pass batch_size.")
     data_inputs = [_input(reader, *pair, dtype) for pair in _by_input(data, "data").items()]
     label_inputs = [_input(reader, *pair, dtype) for pair in _by_input(label, "softmax_label").items()]
-    form = batch_form(reader, partial(_convert, [*data_inputs, *label_inputs], size), size)
+    every = [*data_inputs, *label_inputs]
+    names = [each.name for each in every]
+    if isinstance(dtype, Mapping) and (unknown := [name for name in dtype if name not in names]):
+        raise ValueError(f"The keys of dtype must be among the inputs {names}, but it has {unknown}.")
+    form = batch_form(reader, partial(_convert, every, size), size)
     described = ([each.describe(size) for each in inputs] for inputs in (data_inputs, label_inputs))
     iterator = ReaderIter(reader, form, *described)
     iterator._settle_shapes()
@@ -193,7 +197,12 @@ def _input(reader: Readable, name: str, names: str | Sequence[str], dtype: Any) 
 
 
 def _convert(inputs: Sequence[_Input], size: int, block: Block) -> list[Rows]:
-    return full_batches(block, [each.array(block) for each in inputs], size)
+    arrays: list[Any] = []
+    for each in inputs:
+        array, earlier = each.array(block), [other.fields for other in inputs[: len(arrays)]]
+        # An autoencoder's label must not change when noise is added to its input in place.
+        arrays.append(array.copy() if each.fields in earlier else array)
+    return full_batches(block, arrays, size)
 
 
 def _with_shapes(described: Sequence[mx.io.DataDesc], rows: Rows) -> list[mx.io.DataDesc]:

@@ -182,6 +182,14 @@ def test_grey_records(tmp_path):
     np.testing.assert_array_equal(batch.data[0].asnumpy()[0, 0], pixels)
 
 
+def test_a_folder_of_colour_images_is_read_as_grey(tmp_path):
+    (tmp_path / "cat").mkdir()
+    picture(0).save(tmp_path / "cat/0.png")
+    pixels = np.asarray(picture(0).convert("L"))
+    [batch] = ImageIter(1, (1, *pixels.shape), path_imgrec=tmp_path)
+    np.testing.assert_array_equal(batch.data[0].asnumpy()[0, 0], pixels)
+
+
 def test_mistakes_are_named(folder, tmp_path):
     records = {"path_imgrec": folder / "all.rec"}
     (tmp_path / "short.lst").write_text("100\t1\ta.png\n")

@@ -212,3 +212,21 @@ def test_the_example_trains_a_module_and_a_gluon_network():
     accuracies = [float(line.split()[-1]) for line in output.splitlines()]
     assert len(accuracies) == 2
     assert min(accuracies) > 0.92
+
+
+def test_a_float_may_be_rounded_but_not_overflow(tmp_path):
+    write_dataset({"fine": [0.1, np.inf], "huge": [np.inf, 1e300]}, tmp_path / "d", progress=False)
+    [batch] = make_mx_iter(make_batch_reader(tmp_path / "d", 2, shuffle=False), "fine")
+    assert batch.data[0].asnumpy().tolist() == [np.float32(0.1), np.inf]
+    with pytest.raises(DatasetError, match=r"'huge' has the value 1e\+300"):
+        list(make_mx_iter(make_batch_reader(tmp_path / "d", 2), "huge"))
+    with pytest.raises(ValueError, match=r"inputs \['data'\], but it has \['huge'\]"):
+        make_mx_iter(make_batch_reader(tmp_path / "d", 2), "huge", dtype={"huge": "float64"})
+
+
+def test_inputs_of_one_field_share_no_memory(tmp_path):
+    write_dataset({"x": np.ones((4, 3), np.float32)}, tmp_path / "d", progress=False)
+    [batch] = make_mx_iter(make_batch_reader(tmp_path / "d", 4), data="x", label="x")
+    batch.data[0][:] = 7
+    mx.nd.waitall()
+    assert (batch.data[0].asnumpy() == 7).all() and (batch.label[0].asnumpy() == 1).all()
