@@ -280,3 +280,26 @@ def test_a_seqio_task(config):
     assert found["shards"][0] != sorted(found["shards"][0])
     assert found["again"] == found["shards"][0]
     assert sorted(found["twice"]) == [22, 22, 23, 23, 24, 24]
+
+
+def built_from(folder, files, features):
+    (folder / "in").mkdir()
+    for name, text in files.items():
+        (folder / "in" / name).write_text(text)
+    config = {"name": "n", "dataset_urls": folder / "in", "features": features}
+    return build_dataset(config, data_dir=folder / "out")["train"]
+
+
+def test_each_file_is_parsed_by_its_own_extension(tmp_path):
+    files = {"a.txt": "one\n", "b.jsonl": '{"text": "two"}\n', "c.csv": "text\nthree\n"}
+    assert [row["text"] for row in built_from(tmp_path, files, {"text": "text"})] == ["one", "two", "three"]
+
+
+def test_a_stray_number_is_no_position_among_names_that_are_numbers(tmp_path):
+    with pytest.raises(DatasetError, match=r"line 3.*'0' is no label"):
+        built_from(tmp_path, {"a.csv": "y\n1\n0\n"}, {"y": {"type": "label", "names": ["1", "2"]}})
+
+
+def test_a_json_document_names_its_format(tmp_path):
+    with pytest.raises(DatasetError, match='dataset_format to "json"'):
+        built_from(tmp_path, {"a.json": json.dumps([{"text": "a"}], indent=1)}, {"text": "text"})

@@ -98,8 +98,11 @@ class Feature:
         try:
             if field.shape:
                 return json.loads(text)
+            # Among names that are numbers, a stray one must not pass for a position.
+            if text in self.names or any(name.lstrip("-").isdecimal() for name in self.names):
+                return self.names.index(text)
             if kind in "iu":
-                return self.names.index(text) if text in self.names else _whole(Decimal(text))
+                return _whole(Decimal(text))
             if kind in "Mm":
                 return np.datetime64(text) if kind == "M" else text
             return _TRUTHS[text.lower()] if kind == "b" else (Decimal if kind == "O" else float)(text)

@@ -6,6 +6,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,10 @@ class Part(ABC):
         try:
             return parse_json(text)
         except ValueError as error:
-            raise DecodeError(f"Cannot read {self.describe(place)}: {error}.") from None
+            advice = ""
+            if self.format == "jsonl" and text.strip() in ("[", "{"):
+                advice = ' If the whole file is one JSON value, set dataset_format to "json".'
+            raise DecodeError(f"Cannot read {self.describe(place)}: {error}.{advice}") from None
 
 
 @dataclass
@@ -152,8 +156,14 @@ class Source:
         return cls(store, [replace(file, partition={}) for listing in listings for file in listing.files])
 
     def parts(self, config: Config) -> list[Part]:
-        by_extension = {"csv": "csv", "text": "textlines"}.get(format_of(self.files[0].path), "jsonl")
-        format, options = config.dataset_format or by_extension, dict(config.format_options)
+        runs = groupby(self.files, lambda file: config.dataset_format or _format_by_extension(file.path))
+        return [
+            part
+            for format, files in runs
+            for part in replace(self, files=list(files))._parts(format, config.format_options)
+        ]
+
+    def _parts(self, format: str, options: Mapping[str, Any]) -> list[Part]:
         if format in ("json", "text"):
             for key in options:
                 check_known("format_options has the key", key, ["encoding"])
@@ -189,6 +199,10 @@ def is_same(old: Stamp, new: Stamp) -> bool:
 def as_json(value: Any) -> Any:
     """The value as it will come back from a file."""
     return json.loads(json.dumps(value, default=str))
+
+
+def _format_by_extension(path: str) -> str:
+    return {"csv": "csv", "text": "textlines"}.get(format_of(path), "jsonl")
 
 
 def _groups(sizes: np.ndarray) -> list[np.ndarray]:
