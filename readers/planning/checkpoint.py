@@ -71,7 +71,7 @@ class Checkpoint:
 
 def _parse_layout(entry: Mapping[str, Any]) -> tuple[Layout, int]:
     layout = Layout(**{name: value for name, value in entry.items() if name != "steps"})
-    check_choice("last_batch", layout.last_batch, ("keep", "drop", "pad"))
+    check_choice("last_batch", layout.last_batch, ("keep", "drop", "pad", "pieces"))
     for name, value in asdict(layout).items():
         if name != "last_batch" and (name, value) != ("batch_size", None):
             whole_number(name, value, 1)

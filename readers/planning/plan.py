@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unischema_io.readers.planning import order
-from unischema_io.readers.planning.steps import Steps
+from unischema_io.readers.planning.steps import PieceSteps, Steps
 from unischema_io.readers.planning.tape import Tape
 from unischema_io.readers.planning.windows import Window, WindowCutter
 
@@ -19,11 +19,15 @@ class Layout:
 
     shard_count: int
     batch_size: int | None  # None for a row reader.
-    last_batch: str
+    last_batch: str  # Or "pieces", where each piece is a batch.
     window_bytes: int
     stream_bytes: int
 
-    def steps(self, total: int) -> Steps:
+    def steps(self, sizes: np.ndarray) -> Steps:
+        """The steps over runs of these sizes."""
+        total = int(sizes.sum())
+        if self.last_batch == "pieces":
+            return PieceSteps(total, 1, self.batch_size, "pieces", np.append(0, np.cumsum(sizes[sizes > 0])))
         return Steps(total, self.shard_count, self.batch_size, self.last_batch)
 
 
@@ -99,7 +103,7 @@ class Planner:
         self, tape: Tape, epoch: int, generation: int, layout: Layout, ranks: Sequence[int]
     ) -> Iterator[RankPlan]:
         ordering = self.ordering
-        steps = layout.steps(int(tape.sizes.sum()))
+        steps = layout.steps(tape.sizes)
         cutter = WindowCutter(self.piece_rows, self.piece_bytes, layout.window_bytes, layout.stream_bytes)
         filler, *shares = tape.cut([(0, min(1, steps.total)), *map(steps.share, ranks)])
         for rank, share in zip(ranks, shares, strict=True):
@@ -108,4 +112,6 @@ class Planner:
                 key = order.derive_key("rank", ordering.seed, epoch, generation, rank)
                 mixes_rows = ordering.shuffle != "row-groups"
                 plan = replace(plan, tape=share.permuted(key), key=key if mixes_rows else None)
-            yield plan
+            yield (
+                replace(plan, steps=layout.steps(plan.tape.sizes)) if layout.last_batch == "pieces" else plan
+            )

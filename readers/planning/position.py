@@ -56,7 +56,7 @@ class Route:
     @cached_property
     def epoch_steps(self) -> int:
         """The steps of a whole epoch."""
-        return self.layout.steps(int(self.planner.counts.sum())).count(self.rank)
+        return self.layout.steps(self.planner.counts).count(self.rank)
 
     @property
     def length(self) -> int | None:
@@ -77,7 +77,7 @@ class Route:
             epochs, step = divmod(steps - self._first_steps - 1, self.epoch_steps)
             epochs, step = epochs + 1, step + 1
         history = () if epochs else origin.history
-        cut = self.layout.steps(int(self.planner.counts.sum())) if epochs else self._first_plan.steps
+        cut = self.layout.steps(self.planner.counts) if epochs else self._first_plan.steps
         if step >= cut.most:
             return Position(origin.first_epoch, origin.epoch + epochs + 1)
         return Position(origin.first_epoch, origin.epoch + epochs, step, history)

@@ -52,3 +52,17 @@ class Steps:
 
     def position(self, rank: int, step: int) -> int:
         return int(self.positions(rank, step, step)[0])
+
+
+@dataclass(frozen=True)
+class PieceSteps(Steps):
+    """A step for each run of a lone rank's tape, so that no batch spans two pieces."""
+
+    bounds: np.ndarray
+
+    @property
+    def most(self) -> int:
+        return len(self.bounds) - 1
+
+    def positions(self, rank: int, first: int, last: int) -> np.ndarray:
+        return self.bounds.take(np.arange(first, last + 1), mode="clip")

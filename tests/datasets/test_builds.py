@@ -303,3 +303,10 @@ def test_a_stray_number_is_no_position_among_names_that_are_numbers(tmp_path):
 def test_a_json_document_names_its_format(tmp_path):
     with pytest.raises(DatasetError, match='dataset_format to "json"'):
         built_from(tmp_path, {"a.json": json.dumps([{"text": "a"}], indent=1)}, {"text": "text"})
+
+
+def test_a_header_misspelt_in_one_file_is_named(config, tmp_path):
+    (tmp_path / "1.csv").write_text("q,y\nfine,1\n")
+    (tmp_path / "2.csv").write_text("q,Y\nlost,1\n")
+    with pytest.raises(DatasetError, match=r"2\.csv has no column 'y'"):
+        build_dataset({**config, "dataset_urls": {"train": str(tmp_path / "*.csv")}})

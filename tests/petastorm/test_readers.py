@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from tables import ids_alone, write_files
 
 import unischema_io as uio
 from unischema_io.petastorm import TransformSpec, make_batch_reader, make_reader
@@ -245,3 +246,14 @@ def test_a_schema_is_inferred_from_a_readers_dataset(tmp_path):
     pq.write_table(pa.table({"id": pa.array([1], pa.int16())}), tmp_path / "a.parquet")
     with make_batch_reader(tmp_path) as reader:
         assert uio.Unischema.from_arrow_schema(parquet_dataset=reader.dataset).id.numpy_dtype is np.int16
+
+
+@pytest.mark.parametrize("shuffle_row_groups", [True, False])
+def test_a_batch_is_one_row_group(tmp_path, shuffle_row_groups):
+    write_files(tmp_path, [[4, 10], [16, 0, 1]], ids_alone)
+    groups = [list(range(start, stop)) for start, stop in [(0, 4), (4, 14), (14, 30), (30, 31)]]
+    with make_batch_reader(
+        f"file://{tmp_path}", shuffle_row_groups=shuffle_row_groups, num_epochs=2
+    ) as reader:
+        assert len(reader) == 8
+        assert sorted(batch.id.tolist() for batch in reader) == sorted(groups * 2)

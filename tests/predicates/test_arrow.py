@@ -56,7 +56,6 @@ def in_memory(data, expression):
         (pc.field("point", "x") > 1, {"point"}),
         (pc.scalar(True), {"row"}),
     ],
-    ids=str,
 )
 def test_expressions_give_pyarrows_rows(data, expression, fields):
     assert set(as_predicate(expression).bind(data.schema).fields) == fields

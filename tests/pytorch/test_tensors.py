@@ -80,7 +80,7 @@ def test_a_null_float_is_nan(written, where):
 
 
 @pytest.mark.parametrize(
-    "column", [[1, None], [True, None], pa.array([1, None], pa.timestamp("us")), [[1], [2, None]]], ids=repr
+    "column", [[1, None], [True, None], pa.array([1, None], pa.timestamp("us")), [[1], [2, None]]]
 )
 def test_other_nulls_need_fill_nulls(written, column):
     url = written(pa.table({"count": column}))

@@ -75,9 +75,9 @@ def test_every_rank_takes_the_same_steps(last_batch):
         layout = Layout(ranks, size, last_batch, MB, MB)
         if last_batch == "keep" and total // ranks < -(-total // (ranks * size)):
             with pytest.raises(ValueError, match=r"drop.*pad"):
-                layout.steps(total)
+                layout.steps(np.array([total]))
             continue
-        steps = layout.steps(total)
+        steps = layout.steps(np.array([total]))
         assert len({steps.count(rank) for rank in range(ranks)}) == 1
         sizes = np.array([np.diff(steps.positions(rank, 0, steps.most)) for rank in range(ranks)])
         assert (sizes <= size).all()

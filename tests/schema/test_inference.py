@@ -110,7 +110,6 @@ def test_an_arrow_schema_promises_only_its_types():
         3,
         [Decimal(1), 0.5],
     ],
-    ids=str,
 )
 def test_a_column_of_no_one_type_is_named(cells):
     with pytest.raises(SchemaError, match="'x'"):

@@ -160,8 +160,13 @@ class Reader(reader.Reader):
 
     def _layout(self, form: Form, engine: Engine) -> Layout:
         layout = super()._layout(form, engine)
-        if layout.batch_size is None or self.shard_count == 1:
+        if layout.batch_size is None:
             return layout
+        if self.shard_count == 1:
+            # As in Petastorm a batch is a row group, unless a loader sizes the batches or one would not fit.
+            fits = engine.catalog.bytes.max(initial=0) <= engine.budget.prefetch_bytes
+            is_by_piece = fits and form.batch_size is None and self._ordering.shuffle is not True
+            return replace(layout, last_batch="pieces") if is_by_piece else layout
         # Where no batch can be shortened to keep the ranks in step, they differ by one row.
         is_rigid = layout.batch_size == 1 or engine.rows.counts.sum() < self.shard_count
         return replace(layout, batch_size=None) if is_rigid else layout

@@ -122,6 +122,12 @@ class Lines(Part):
             self.format == "csv" and set(wanted.names) - catalog.schema.fields.keys()
         ):
             return
+        for file in catalog.files if self.format == "csv" else ():
+            if lacking := [name for name in wanted.names if name not in file.columns]:
+                raise DecodeError(
+                    f"{self.store.url(file.path)} has no column {lacking[0]!r}, which other files have. "
+                    f"Its header is {list(file.columns)}: correct that, or add the column."
+                )
         for piece in range(len(catalog.rows)):
             if self.format == "csv":
                 batches = catalog.read(piece, as_texts, _BATCH_ROWS, marks_bad=True)
