@@ -36,15 +36,23 @@ def to_pandas(batch: Any) -> Any:
 def to_scipy(batch: Any, fields: str | Sequence[str] | None = None) -> Any:
     """Fields of a batch, all by default, side by side in one CSR matrix. Each cell is flattened."""
     sparse, columns = require("scipy.sparse", "sparse"), _columns(batch)
-    parts = []
+    parts = {}
     for name in [fields] if isinstance(fields, str) else fields or columns:
         column = columns[name]
         if isinstance(column, np.ndarray):
             values = _numbers(name, column)
             values = values.astype(np.float32) if values.dtype == np.float16 else values
             column = sparse.csr_matrix(values.reshape(len(values), prod(values.shape[1:])))
-        parts.append(column)
-    return parts[0] if len(parts) == 1 else sparse.hstack(parts, format="csr")
+        parts[name] = column
+    dtype = np.result_type(*(part.dtype for part in parts.values()))
+    for name, part in parts.items():
+        if part.dtype.kind in "iu" and (part.data.astype(dtype).real.astype(part.dtype) != part.data).any():
+            raise DatasetError(
+                f"Field {name!r} has integers that a matrix of {dtype} would round. Leave it out."
+            )
+    return (
+        next(iter(parts.values())) if len(parts) == 1 else sparse.hstack(list(parts.values()), format="csr")
+    )
 
 
 def to_dlpack(batch: Any) -> dict[str, Any]:

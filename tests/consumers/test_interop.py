@@ -96,6 +96,11 @@ def test_scipy_puts_fields_side_by_side(url):
             to_scipy(batch, name)
 
 
+def test_scipy_does_not_round_large_integers():
+    with pytest.raises(DatasetError, match=r"'id'.*round"):
+        to_scipy({"id": np.array([2**53 + 1]), "x": np.array([0.5])})
+
+
 def test_dlpack_is_aligned_and_shares_what_it_can(url):
     with make_batch_reader(url, 3, schema_fields=["id", "vector", "time"]) as reader:
         for batch in reader:

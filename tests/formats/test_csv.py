@@ -173,6 +173,13 @@ def test_a_bad_line(tmp_path, small_spans, line, message):
     assert rows == [(n, "a\nb") for n in range(60)]
 
 
+def test_a_number_too_large_for_its_type_is_not_infinity():
+    options = {"column_types": {"x": np.float32}}
+    assert read("x,y\n1.5,a\n-Inf,b\n", **options)["x"] == [1.5, -np.inf]
+    with pytest.raises(DecodeError, match=r"line 3.*1e60"):
+        read("x,y\n1.5,a\n1e60,b\n", **options)
+
+
 def test_a_predicate_names_the_line():
     predicate = in_lambda(["id"], lambda id: 1 / (int(id) - 2))
     with pytest.raises(DatasetError, match="line 3"):

@@ -43,7 +43,9 @@ def parse_rows(
         if not layout.skips_spaces:
             with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 nulls = ["", *options.null_values]
-                return _read(rows, layout, types, null_values=nulls, decimal_point=options.decimal_point), {}
+                cells = _read(rows, layout, types, null_values=nulls, decimal_point=options.decimal_point)
+                if not any(map(_infinite_rows, cells)):
+                    return cells, {}
     return _carefully(rows, layout, types, options)
 
 
@@ -132,7 +134,16 @@ def _convert(cells: pa.Array, kind: pa.DataType, options: CsvOptions) -> tuple[p
         values, more = _limited(values, options)
     else:
         values, more = cast(_respelled(values, kind, options), kind, _quick_test(kind))
+        more += [row for row in _infinite_rows(values) if b"inf" not in cells[row].as_py().lower()]
     return values, bad + more
+
+
+def _infinite_rows(values: pa.Array) -> list[int]:
+    """pyarrow turns a number that is too large for its type into infinity."""
+    if not pa.types.is_floating(values.type):
+        return []
+    rows = np.flatnonzero(np.isinf(arrays.view(values, f"f{values.type.byte_width}"))).tolist()
+    return [row for row in rows if values[row].is_valid]
 
 
 def _respelled(text: pa.Array, kind: pa.DataType, options: CsvOptions) -> pa.Array:
