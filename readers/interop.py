@@ -13,7 +13,7 @@ from unischema_io.arrays import allocate, wrap
 from unischema_io.codecs import ListCodec, ScalarCodec, SparseCodec, codec_for
 from unischema_io.codecs.base import Codec
 from unischema_io.codecs.columns import with_nulls
-from unischema_io.errors import SchemaError
+from unischema_io.errors import DatasetError, SchemaError
 from unischema_io.extras import require
 from unischema_io.fields import UnischemaField
 from unischema_io.readers.adapter import Adapter, as_reader, tensor_values
