@@ -75,7 +75,7 @@ class Target:
     peers: Sequence[str] = ()
     ratio: float | None = None
     seconds: float | None = None
-    limit: str = "limit"
+    limit: str = "limit"  # Left blank in the report where the workload has no such contender.
 
 
 Measure = Callable[[Callable[[Source], Any], Source, bool], Pass]

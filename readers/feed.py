@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 import pyarrow as pa
@@ -107,7 +108,7 @@ class _InOrder:
         return list(self._table.slice(start, stop - start).to_batches())
 
 
-@dataclass
+@dataclass(eq=False)
 class _LoadedWindow:
     rows: ShuffledRows | _InOrder
     loads: list[Future[None]]
@@ -137,6 +138,7 @@ class Feed:
         self._source, self._windows, self._pool, self._diagnostics = source, windows, pool, diagnostics
         self._ahead_bytes = ahead_bytes
         self._loaded: deque[_LoadedWindow] = deque()
+        self._resident: WeakSet[_LoadedWindow] = WeakSet()  # Those too that blocks in flight still need.
         self._upcoming = next(windows, None)
         self._cohort: object = None
         self._streams: dict[int, tuple[Stream, Future[None] | None]] = {}
@@ -152,6 +154,10 @@ class Feed:
         while self._upcoming is not None and self._pool.readers:
             ahead = list(self._loaded)[1:]
             if ahead and sum(len(window.loads) for window in ahead) >= 2 * self._pool.readers:
+                return
+            # Fresh memory costs more than a local disk's delay, so a large window waits for the last one's.
+            is_local, is_large = self._pool.readers == self._pool.workers, len(self._upcoming[0].cohort) > 1
+            if is_local and is_large and len(self._resident) > 1:
                 return
             if sum(window.bytes for window in self._loaded) + self._upcoming[0].bytes > self._ahead_bytes:
                 return
@@ -187,6 +193,7 @@ class Feed:
                 if window.number + 1 < window.count:
                     self._streams[index] = stream, loads[-1]
         self._loaded.append(_LoadedWindow(rows, loads, window.bytes, start, stop))
+        self._resident.add(self._loaded[-1])
         self._upcoming = next(self._windows, None)
 
     def _open(self, piece: int) -> Stream:

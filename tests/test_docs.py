@@ -17,7 +17,7 @@ def program_of(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
 
 
-@pytest.mark.parametrize("page", filter(program_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(program_of, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, request):
     python = request.getfixturevalue("mxnet_python") if page.name == "mxnet.md" else sys.executable
     (tmp_path / "example.py").write_text(program_of(page))

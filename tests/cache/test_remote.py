@@ -5,6 +5,7 @@ import pyarrow.fs
 import pytest
 from caching import ids_of, read, write_table
 from s3_server import KEY, REGION, SECRET
+from tables import our_threads
 
 from unischema_io import col, make_batch_reader, write_dataset
 from unischema_io.formats.parquet import streaming
@@ -43,6 +44,7 @@ def test_a_row_group_takes_one_request_and_a_cached_epoch_none(dataset, s3_proxy
     files = len(list((tmp_path / "data").glob("*.parquet")))
     read(dataset, storage_options=s3_proxy.options)
     assert data_requests(s3_proxy) <= GROUPS + files
+    assert not [thread for thread in our_threads() if "request" in thread.name]
     options = {
         "storage_options": s3_proxy.options,
         "cache_type": "local-disk",

@@ -72,7 +72,7 @@ def test_targets_name_contenders(name):
     assert len(roles) == len(workload.contenders)
     for target in workload.targets:
         assert roles[target.ours] == "ours"
-        assert {*target.peers, target.limit} - {""} <= set(roles)
+        assert {*target.peers, target.limit} - {"", "limit"} <= set(roles)
 
 
 def test_a_small_run_from_end_to_end(tmp_path):

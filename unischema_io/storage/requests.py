@@ -7,9 +7,8 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
-from functools import cache
 from typing import Any, TypeVar
 
 from unischema_io.storage.paths import without_secrets
@@ -39,27 +38,22 @@ SECRET_OPTION = re.compile(r"key|secret|token|pass|credential|auth|connection_st
 abandoned: ContextVar[threading.Event] = ContextVar("abandoned")
 
 
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(IN_FLIGHT, _THREAD_NAME)
-
-
 def concurrently(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     items = list(items)
     is_nested = threading.current_thread().name.startswith(_THREAD_NAME)
     is_exiting = not threading.main_thread().is_alive()
     if len(items) < 2 or is_nested or is_exiting:
         return [work(item) for item in items]
-    futures = [_pool(os.getpid()).submit(copy_context().run, work, item) for item in items]
+    # Threads of its own cost little beside a request, and none is left once a reader is closed.
+    pool, waits = ThreadPoolExecutor(IN_FLIGHT, _THREAD_NAME), True
     try:
+        futures = [pool.submit(copy_context().run, work, item) for item in items]
         return [future.result() for future in futures]
-    except Exception:
-        wait([future for future in futures if not future.cancel()])
+    except KeyboardInterrupt:
+        waits = False
         raise
     finally:
-        for future in futures:
-            future.cancel()
+        pool.shutdown(waits, cancel_futures=True)
 
 
 class Requester:
