@@ -1,5 +1,6 @@
 """Runs a workload: each contender in a warmed-up process of its own, taking turns."""
 
+import os
 import pickle
 import select
 import subprocess
@@ -77,9 +78,16 @@ class Entrant:
     def _start(self) -> None:
         self.log.parent.mkdir(parents=True, exist_ok=True)
         command = [self.python, "-m", "benchmarks.worker", self.workload_name, self.contender.name]
+        # An installed package has its bytecode, so the checkout may keep its own.
+        environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
-                command, cwd=CHECKOUT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log
+                command,
+                cwd=CHECKOUT,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
             )
         self.result.versions = self._reply()
 
