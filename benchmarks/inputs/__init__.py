@@ -36,10 +36,13 @@ def kept(name: str, make: Callable[[Path], Source], code: Iterable[Path] = (), a
     return source
 
 
+_WRITE_PATH = ("writing/chunks.py", "writing/files.py", "formats/*/writer.py", "storage/pieces.py")
+
+
 def written_by_us(
     setup: Setup, name: str, expected: Source, data: Callable[[], Any], **options: Any
 ) -> Source:
-    """`data()` as a dataset of ours with default settings, written again when the library has changed."""
+    """`data()` as a dataset of ours with default settings, written again when the writer has changed."""
 
     def write(folder: Path) -> Source:
         from unischema_io import write_dataset
@@ -48,7 +51,7 @@ def written_by_us(
         return expected
 
     package = Path(importlib.util.find_spec("unischema_io").origin).parent
-    code = [Path(inspect.getfile(data)), *sorted(package.rglob("*.py"))]
+    code = [Path(inspect.getfile(data)), *sorted(path for each in _WRITE_PATH for path in package.glob(each))]
     name = f"{name}-{expected.rows}-ours"
     if name not in setup.shared:
         setup.shared[name] = kept(name, write, code, again=setup.rewrite)
