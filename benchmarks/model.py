@@ -65,6 +65,7 @@ class Contender:
     needs: Sequence[str] = ()  # Modules to import before the clock starts; without one it is skipped.
     environment: Environment = CURRENT
     note: str = ""
+    title: str = ""  # What the published table calls a peer, where its name would not be understood.
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ class Target:
     ratio: float | None = None
     seconds: float | None = None
     limit: str = "limit"  # Left blank in the report where the workload has no such contender.
+    label: str = ""  # Follows the workload's title in the row's name.
+    charted: bool = True
 
 
 Measure = Callable[[Callable[[Source], Any], Source, bool], Pass]
