@@ -3,7 +3,9 @@
 #   make demo [ENGINE=local|spark|dask]
 #   make test [ARGS="-k shuffle"]
 #   make test-oldest [ARGS="-k pad"]
+#   make test-install
 #   make lint
+#   make dist
 #   make bench [WORKLOADS="jpeg table"] [ARGS="--only ours,opencv"]
 
 PYTHON ?= python3
@@ -30,7 +32,7 @@ ifeq ($(origin NEEDS_$(ENGINE)),undefined)
 $(error ENGINE is "$(ENGINE)"; use local, spark or dask)
 endif
 
-.PHONY: demo test test-oldest lint bench build java chromium
+.PHONY: demo test test-oldest test-install dist lint bench build java chromium
 .NOTPARALLEL:
 
 demo: build $(DONE)/extra-demo $(NEEDS_$(ENGINE))
@@ -44,6 +46,18 @@ test: java chromium build $(DONE)/extra-test
 test-oldest: build $(DONE)/extra-test
 	$(BIN)/python tests/oldest.py
 	build/venv-mxnet/bin/python -m pytest -W ignore::DeprecationWarning $(OLDEST_TESTS) $(ARGS)
+
+# Follows docs/installation.md in a clone of the last commit, with a new environment for each way to install.
+test-install: $(DONE)/packaging
+	$(BIN)/python -m pytest --noconftest --durations=3 tests/installation/check_installs.py $(ARGS)
+
+# An sdist, and from it a wheel that holds this system's image libraries.
+dist: $(DONE)/packaging
+	@scripts/system-packages.sh "$(PYTHON)"
+	rm -rf dist build/dist
+	$(BIN)/python -m build --quiet --outdir build/dist
+	PATH="$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/dist/*.whl
+	mv build/dist/*.tar.gz dist/
 
 # mypy reads the types of the packages that the tests install.
 lint: build $(DONE)/extra-test $(DONE)/extra-lint
@@ -71,6 +85,10 @@ $(BUILT): $(DONE)/venv pyproject.toml $(NATIVE)
 	@scripts/system-packages.sh "$(PYTHON)"
 	@rm -f $(DONE)/build-*
 	$(INSTALL_PROJECT) .
+	@touch $@
+
+$(DONE)/packaging: $(DONE)/venv
+	$(INSTALL) auditwheel build patchelf pytest pytest-timeout 'cibuildwheel; python_version >= "3.11"'
 	@touch $@
 
 $(DONE)/extra-dask: ALSO := distributed
