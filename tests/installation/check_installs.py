@@ -19,7 +19,7 @@ def block_with(text):
 
 def shell(code, folder, environment=None, **variables):
     path = f"{environment or sys.prefix}/bin{os.pathsep}{os.environ['PATH']}"
-    variables = {**os.environ, "PATH": path, "PIP_NO_COMPILE": "0", "MAKEFLAGS": "", **variables}
+    variables = {**os.environ, "PATH": path, "PIP_COMPILE": "0", "MAKEFLAGS": "", **variables}
     return subprocess.run(
         ["bash", "-ec", code],
         cwd=folder,
