@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from unischema_io.arguments import whole_number
 from unischema_io.errors import DatasetError
 from unischema_io.readers.blocks import Convert, Form
-from unischema_io.readers.options import whole_number
 from unischema_io.readers.ranks import process_group
 from unischema_io.readers.readable import Readable
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unischema_io.records import record_type
+from unischema_io.named_tuples import record_type
 
 
 class Deferred(NamedTuple):

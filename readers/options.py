@@ -1,12 +1,11 @@
 """The options of both readers, defined and checked once."""
 
-import difflib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from numbers import Integral
 from typing import Any, Literal
 
+from unischema_io.arguments import check_choice, did_you_mean, whole_number
 from unischema_io.readers.image_sizing import with_sizing_steps
 
 
@@ -59,12 +58,9 @@ class ReaderOptions:
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "ReaderOptions":
         known = [field.name for field in fields(cls)]
         for name in keywords.keys() - known:
-            nearest = difflib.get_close_matches(name, [*known, "batch_size"], n=1)
             if name == "batch_size":
                 raise TypeError("make_reader yields rows and takes no batch_size. Use make_batch_reader.")
-            raise TypeError(
-                f"Unknown option {name!r}." + (f" Did you mean {nearest[0]!r}?" if nearest else "")
-            )
+            raise TypeError(f"Unknown option {name!r}. {did_you_mean(name, [*known, 'batch_size'])}")
         return cls(**with_sizing_steps(keywords))
 
     def __post_init__(self) -> None:
@@ -105,20 +101,6 @@ class ReaderOptions:
                 )
         if self.cache_decoded and not self.decode:
             raise ValueError("cache_decoded keeps decoded images, so it cannot go with decode=False.")
-
-
-def whole_number(name: str, value: Any, least: int | None) -> int:
-    is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())  # As 1e9 is.
-    if isinstance(value, bool) or not is_whole:
-        raise TypeError(f"{name} must be a whole number, but is {value!r}.")
-    if least is not None and int(value) < least:
-        raise ValueError(f"{name} must be {least} or more, but is {value!r}.")
-    return int(value)
-
-
-def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, but is {value!r}.")
 
 
 _CHOICES = {

@@ -4,7 +4,8 @@ import json
 import os
 import sys
 
-from unischema_io.readers.options import ReaderOptions, whole_number
+from unischema_io.arguments import whole_number
+from unischema_io.readers.options import ReaderOptions
 
 # torchrun, Horovod, Open MPI, MPICH and srun. Only srun sets the step's size, and sbatch alone does not.
 _LAUNCHER_VARIABLES = (

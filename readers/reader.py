@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from unischema_io.arguments import whole_number
 from unischema_io.errors import CheckpointError
 from unischema_io.formats.catalog import Catalog
 from unischema_io.readers.blocks import SKIPPED, Form, as_batches, as_rows
@@ -19,7 +20,7 @@ from unischema_io.readers.diagnostics import Diagnostics
 from unischema_io.readers.engine import Engine
 from unischema_io.readers.finishing import Output
 from unischema_io.readers.ngram import NGram
-from unischema_io.readers.options import ReaderOptions, whole_number
+from unischema_io.readers.options import ReaderOptions
 from unischema_io.readers.planning.checkpoint import Checkpoint
 from unischema_io.readers.planning.plan import Layout, Ordering, Stretch
 from unischema_io.readers.planning.position import Position, Route

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from unischema_io.arguments import whole_number
 from unischema_io.codecs import CompressedImageCodec, CompressedNdarrayCodec
 from unischema_io.formats.catalog import Catalog
+from unischema_io.named_tuples import Record
 from unischema_io.predicates import as_predicate
-from unischema_io.readers.options import ReaderOptions, whole_number
+from unischema_io.readers.options import ReaderOptions
 from unischema_io.readers.reader import Reader, open_reader
 from unischema_io.readers.sources import open_source
-from unischema_io.records import Record
 from unischema_io.schema import Unischema
 
 _WHERE = ("format", "format_options", "storage_options", "filesystem", "version")

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
         SparseCodec,
         TensorCodec,
     )
-    from unischema_io.convert import convert_dataset
+    from unischema_io.converting.copying import convert_dataset
+    from unischema_io.converting.packing import pack_images
+    from unischema_io.converting.recoding import Recoding
     from unischema_io.datasets import (
         Build,
         Database,
@@ -61,7 +63,6 @@ if TYPE_CHECKING:
     from unischema_io.inference import infer_schema
     from unischema_io.inspection.page import report_html
     from unischema_io.inspection.summary import inspect_dataset
-    from unischema_io.packing import pack_images
     from unischema_io.predicates import (
         PredicateBase,
         col,
@@ -80,7 +81,6 @@ if TYPE_CHECKING:
     from unischema_io.readers.pipes import SageMakerPipe
     from unischema_io.readers.reader import Reader
     from unischema_io.readers.transforms import TransformSpec, edit_field, transform_schema
-    from unischema_io.recoding import Recoding
     from unischema_io.schema import Unischema, insert_explicit_nulls, match_unischema_fields
     from unischema_io.write import write_dataset
     from unischema_io.writing.indexing import index_dataset
@@ -199,8 +199,8 @@ _HOMES = (
     "writing.task",
     "writing.verifying",
     "writing.removing",
-    "packing",
-    "convert",
+    "converting.packing",
+    "converting.copying",
     "inspection.summary",
     "inspection.page",
     "datasets",

@@ -1,7 +1,14 @@
-"""How much may run at once."""
+"""How much may run at once, and running that much."""
 
 import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def usable_cores() -> int:
@@ -11,3 +18,18 @@ def usable_cores() -> int:
         quota, period = map(int, limits.read().split())
         cores = min(cores, -(-quota // period))
     return cores
+
+
+def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """As `map`, on threads, and only a few results ahead of the consumer."""
+    pending: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(threads, "unischema-io-map")
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

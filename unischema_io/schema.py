@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 import re
 from collections.abc import Iterable, MutableMapping
@@ -10,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from unischema_io.arguments import did_you_mean
 from unischema_io.codecs import Codec, codec_for
 from unischema_io.codecs.foreign import field_of_stored
 from unischema_io.codecs.registry import describe_codec, restore_codec
@@ -17,7 +17,7 @@ from unischema_io.codecs.reinterpret import reinterpret
 from unischema_io.codecs.types import spark_type_of
 from unischema_io.errors import SchemaError
 from unischema_io.fields import UnischemaField
-from unischema_io.records import Record, record_type
+from unischema_io.named_tuples import Record, record_type
 
 _JSON_VERSION = 1
 
@@ -110,9 +110,7 @@ class Unischema:
         return Unischema(self.name, chosen.values())
 
     def _no_such_field(self, name: str) -> SchemaError:
-        nearest = difflib.get_close_matches(name, self.fields, n=1)
-        hint = f"Did you mean {nearest[0]!r}?" if nearest else f"The fields are {list(self.fields)}"
-        return SchemaError(f"No field matches {name!r}. {hint}")
+        return SchemaError(f"No field matches {name!r}. {did_you_mean(name, self.fields)}")
 
     def as_arrow_schema(self) -> pa.Schema:
         """The stored columns."""

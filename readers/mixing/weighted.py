@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from unischema_io.arguments import whole_number
 from unischema_io.errors import CheckpointError
 from unischema_io.fields import UnischemaField
 from unischema_io.readers.blocks import Form
 from unischema_io.readers.mixing.batching import batch_of
 from unischema_io.readers.mixing.draws import Draws
-from unischema_io.readers.options import whole_number
 from unischema_io.readers.readable import Readable
 from unischema_io.schema import Unischema
 

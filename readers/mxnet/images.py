@@ -8,6 +8,7 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
+from unischema_io.arguments import check_choice, whole_number
 from unischema_io.errors import DatasetError
 from unischema_io.readers import augment
 from unischema_io.readers.adapter import batch_form
@@ -16,7 +17,6 @@ from unischema_io.readers.mxnet.arrays import Rows, as_ndarray, cast, full_batch
 from unischema_io.readers.mxnet.augmenters import as_steps, finish_on, run_augmenters
 from unischema_io.readers.mxnet.image_sources import ImageSource, Labels, open_images, shard_options
 from unischema_io.readers.mxnet.iterator import ReaderIter
-from unischema_io.readers.options import check_choice, whole_number
 
 _AUGMENTER_OPTIONS = list(inspect.signature(augment.mxnet_steps).parameters)[1:]
 _MOOT = "round_batch", "prefetch_buffer", "verbose", "ctx", "shuffle_chunk_size", "shuffle_chunk_seed"

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from unischema_io import arrays
 from unischema_io.errors import SchemaError
+from unischema_io.named_tuples import record_type
 from unischema_io.readers.blocks import SKIPPED, Block, Convert, Deferred
 from unischema_io.readers.diagnostics import Diagnostics
 from unischema_io.readers.finishing import Finisher, Output
@@ -16,7 +17,6 @@ from unischema_io.readers.ngram.spec import NGram
 from unischema_io.readers.options import ReaderOptions
 from unischema_io.readers.pool import Pool
 from unischema_io.readers.prefetch import Task
-from unischema_io.records import record_type
 from unischema_io.schema import Unischema
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from unischema_io.errors import SchemaError
 from unischema_io.fields import UnischemaField
-from unischema_io.records import Record
+from unischema_io.named_tuples import Record
 from unischema_io.schema import Unischema, match_unischema_fields
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
 
-from unischema_io.readers.options import whole_number
+from unischema_io.arguments import whole_number
 
 _BLOCK = 2**20  # Blocks have one size, so that nothing depends on how the writer cuts its data.
 _POLL_SECONDS = 0.02

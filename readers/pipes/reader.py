@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from unischema_io.arguments import whole_number
 from unischema_io.errors import CheckpointError
 from unischema_io.readers.blocks import SKIPPED, Form, as_batches, as_rows
 from unischema_io.readers.finishing import Output
-from unischema_io.readers.options import ReaderOptions, whole_number
+from unischema_io.readers.options import ReaderOptions
 from unischema_io.readers.pipes.channel import Channel
 from unischema_io.readers.pipes.fifo import SageMakerPipe
 from unischema_io.readers.pipes.supply import Supply

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from unischema_io.arguments import check_choice, whole_number
 from unischema_io.errors import CheckpointError
-from unischema_io.readers.options import check_choice, whole_number
 from unischema_io.readers.planning.plan import Layout, Ordering
 from unischema_io.readers.planning.position import Position
 

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch.utils.data import get_worker_info
 
+from unischema_io.arguments import whole_number
 from unischema_io.errors import CheckpointError
 from unischema_io.readers.adapter import as_reader, batch_form, begin_pass, check_shards
 from unischema_io.readers.blocks import SKIPPED, Block, Form
-from unischema_io.readers.options import whole_number
 from unischema_io.readers.planning.turns import Ranges, Turns
 from unischema_io.readers.pool import usable_cores
 from unischema_io.readers.pytorch.ledger import Ledger, State

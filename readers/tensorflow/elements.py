@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from unischema_io.named_tuples import record_type
 from unischema_io.readers.blocks import SKIPPED, Block, rows_of
 from unischema_io.readers.readable import Readable
 from unischema_io.readers.tensorflow.columns import column_for
-from unischema_io.records import record_type
 
 _PADDING = "_padding"
 _CHUNK_ROWS, _CHUNK_BYTES = 1024, 2**22

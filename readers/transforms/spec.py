@@ -6,11 +6,11 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
+from unischema_io.arguments import check_choice
 from unischema_io.codecs import ArrowCodec
 from unischema_io.errors import SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.readers.decode import field_named
-from unischema_io.readers.options import check_choice
 from unischema_io.schema import Unischema
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from unischema_io.arguments import whole_number
 from unischema_io.errors import CellError, EncodeError
 from unischema_io.formats.images import (
     Image,
@@ -21,7 +22,6 @@ from unischema_io.formats.images import (
     is_hidden_among_images,
 )
 from unischema_io.predicates import col
-from unischema_io.readers.options import whole_number
 from unischema_io.readers.reader import open_reader
 from unischema_io.spark_jobs.jobs.launch import Cluster, launch
 from unischema_io.spark_jobs.jobs.settings import Settings

@@ -1,11 +1,12 @@
 """A job's settings, from a TOML file."""
 
-import difflib
 import sys
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin
+
+from unischema_io.arguments import did_you_mean
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -61,9 +62,7 @@ def load_settings(path: Path, kind: type[JobSettings]) -> JobSettings:
     declared = {setting.name: setting.type for setting in fields(kind)}
     for name, value in given.items():
         if name not in declared:
-            nearest = difflib.get_close_matches(name.lower(), declared, 1)
-            advice = f"Did you mean {nearest[0]!r}?" if nearest else f"The keys are {', '.join(declared)}."
-            raise ValueError(f"{path} has the unknown key {name!r}. {advice}")
+            raise ValueError(f"{path} has the unknown key {name!r}. {did_you_mean(name, declared)}")
         if not _is_a(value, expected := _plain_type(declared[name])):
             raise ValueError(f"In {path}, {name} must be {_KINDS[expected]}.")
     for table in ("source_storage_options", "storage_options"):

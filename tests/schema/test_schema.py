@@ -15,7 +15,7 @@ from pyspark.sql import types as spark
 from unischema_io.codecs import ListCodec, NdarrayCodec, ScalarCodec, SparseCodec, TensorCodec, codec_for
 from unischema_io.errors import SchemaError
 from unischema_io.fields import UnischemaField as Field
-from unischema_io.records import record_type
+from unischema_io.named_tuples import record_type
 from unischema_io.schema import Unischema, insert_explicit_nulls, match_unischema_fields
 
 SCHEMA = Unischema(

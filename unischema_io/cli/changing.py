@@ -12,7 +12,7 @@ import click
 import unischema_io
 from unischema_io.cli import options
 from unischema_io.cli.output import show, table
-from unischema_io.text import counted, printable, size_text
+from unischema_io.messages import counted, printable, size_text
 
 _DATA_DIR = click.option("--data-dir", metavar="URL", help="The folder that holds the builds.")
 

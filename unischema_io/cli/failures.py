@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from unischema_io.text import printable
+from unischema_io.messages import printable
 
 SECRETS = "unischema_io.storage_options"  # A key of click's `Context.meta`.
 

@@ -11,7 +11,7 @@ import click
 import unischema_io
 from unischema_io.cli import options
 from unischema_io.cli.output import show, table
-from unischema_io.text import counted, shortened, size_text
+from unischema_io.messages import counted, shortened, size_text
 
 _LISTED = 10
 _THUMBNAILS = 24

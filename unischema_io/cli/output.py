@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from unischema_io.text import printable
+from unischema_io.messages import printable
 
 
 def show(report: Any, as_json: bool, lines: Iterable[str]) -> None:

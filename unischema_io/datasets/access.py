@@ -14,10 +14,10 @@ from unischema_io.datasets.stages.mapping import Map
 from unischema_io.datasets.stages.ordering import Slice
 from unischema_io.datasets.stored import Where, only_source, row_ids
 from unischema_io.inference import infer_schema
+from unischema_io.messages import counted
 from unischema_io.readers.reader import Reader
 from unischema_io.readers.transforms.frames import to_frame
 from unischema_io.schema import Unischema
-from unischema_io.text import counted
 
 _PREVIEWED = 5
 

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io import arrays
+from unischema_io.arguments import whole_number
 from unischema_io.datasets.picking import Picker, PickingEngine
 from unischema_io.datasets.stages.base import Stage, as_calls, first_repeat
 from unischema_io.datasets.stages.ordering import View
@@ -23,7 +24,7 @@ from unischema_io.readers.cache.keys import file_keys
 from unischema_io.readers.diagnostics import Diagnostics
 from unischema_io.readers.engine import Engine
 from unischema_io.readers.finishing import Output
-from unischema_io.readers.options import ReaderOptions, whole_number
+from unischema_io.readers.options import ReaderOptions
 from unischema_io.readers.pool import Pool
 from unischema_io.readers.prefetch import Task
 from unischema_io.readers.ranks import resolve_shard

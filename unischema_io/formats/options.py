@@ -1,10 +1,11 @@
 """Checks a format's `format_options`."""
 
-import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, TypeVar
+
+from unischema_io.arguments import did_you_mean
 
 Self = TypeVar("Self", bound="FormatOptions")
 
@@ -17,8 +18,7 @@ class FormatOptions:
     def checked(cls: type[Self], options: Mapping[str, Any]) -> Self:
         known = [field.name for field in fields(cls)]
         for name in options.keys() - known:
-            nearest = difflib.get_close_matches(str(name), known, n=1)
-            advice = f"Did you mean {nearest[0]!r}?" if nearest else f"It has {', '.join(known) or 'none'}."
+            advice = did_you_mean(name, known)
             raise ValueError(f"This format has no option {name!r} among its format_options. {advice}")
         return cls(**options)
 

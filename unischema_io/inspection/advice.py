@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from unischema_io.text import counted, size_text
+from unischema_io.messages import counted, size_text
 
 _HUGE_GROUP, _TINY_GROUP, _TINY_FILE = 128 << 20, 128 << 10, 1 << 20
 _MANY = 64

@@ -10,7 +10,7 @@ import numpy as np
 from unischema_io.inspection import wording
 from unischema_io.inspection.pictures import is_picture, thumbnail
 from unischema_io.inspection.values import brief
-from unischema_io.text import number_text, printable, size_text
+from unischema_io.messages import number_text, printable, size_text
 
 _MOST_COLUMNS = 30
 

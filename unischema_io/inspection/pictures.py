@@ -12,10 +12,10 @@ from PIL import Image
 from unischema_io.codecs import CompressedImageCodec, codec_for
 from unischema_io.errors import DatasetError
 from unischema_io.formats.catalog import Catalog
+from unischema_io.formats.sweep import sweep
 from unischema_io.inspection.sampling import spread_pieces
 from unischema_io.inspection.values import brief
 from unischema_io.schema import Unischema
-from unischema_io.sweep import sweep
 
 _SIDE, _LEAST_SIDE = 160, 8
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from unischema_io import arrays
 from unischema_io.formats.catalog import Catalog
+from unischema_io.formats.sweep import sweep
 from unischema_io.inspection.columns import ColumnStatistics
 from unischema_io.readers.planning.order import spread_permutation
-from unischema_io.sweep import sweep
 
 MOST_BYTES = 256 << 20
 _MOST_LOCAL_PIECES, _MOST_REMOTE_PIECES = 2048, 256

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from unischema_io.text import shortened
+from unischema_io.messages import shortened
 
 _SHOWN_ITEMS = 6
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from unischema_io.text import counted, number_text, size_text
+from unischema_io.messages import counted, number_text, size_text
 
 _COUNTS = {
     "nans": "NaN",

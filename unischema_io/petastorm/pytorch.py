@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from unischema_io.arguments import whole_number
 from unischema_io.extras import require
 from unischema_io.petastorm.values import stacked
 from unischema_io.petastorm.weighted_sampling_reader import mix_rows
 from unischema_io.readers.adapter import Adapter, batch_form
 from unischema_io.readers.blocks import Block, Convert
-from unischema_io.readers.options import whole_number
 from unischema_io.readers.pytorch.tensors import as_dicts, as_row_dicts
 from unischema_io.readers.readable import Readable
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from unischema_io.arguments import check_choice
 from unischema_io.errors import SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.predicates import Predicate, PredicateBase, in_lambda, in_reduce
@@ -14,7 +15,7 @@ from unischema_io.predicates.base import coerce
 from unischema_io.predicates.decoded import DecodedTest
 from unischema_io.predicates.nodes import Node
 from unischema_io.readers.ngram import NGram
-from unischema_io.readers.options import ReaderOptions, check_choice
+from unischema_io.readers.options import ReaderOptions
 from unischema_io.readers.transforms.conforming import conform
 from unischema_io.readers.transforms.frames import to_frame
 from unischema_io.schema import Unischema, match_unischema_fields

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from unischema_io.arguments import did_you_mean
 from unischema_io.codecs import ArrowCodec, ScalarCodec, codec_for
 from unischema_io.codecs.columns import find_nulls
 from unischema_io.errors import SchemaError
@@ -124,8 +124,7 @@ class Operand:
 
 def unknown_field(schema: Unischema, name: str) -> SchemaError:
     """The error for a name that the schema does not have."""
-    nearest = get_close_matches(str(name), list(schema.fields), n=1)
-    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"It has {list(schema.fields)!r:.400}."
+    hint = did_you_mean(name, schema.fields)
     return SchemaError(f"The predicate uses the field {name!r}, which the dataset lacks. {hint}")
 
 

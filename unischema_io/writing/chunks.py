@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from unischema_io.codecs.columns import of_series
 from unischema_io.errors import EncodeError
-from unischema_io.records import Record
+from unischema_io.named_tuples import Record
 from unischema_io.schema import Unischema
 from unischema_io.writing.frames import frame_columns, is_frame
 

@@ -1,22 +1,17 @@
 """Checks and encodes chunks through their codecs, in order."""
 
-import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import pyarrow as pa
 
 from unischema_io.arrays import single_array
 from unischema_io.codecs import CompressedNdarrayCodec, codec_for
 from unischema_io.codecs.image import CompressedImageCodec
+from unischema_io.cores import map_ahead, usable_cores
 from unischema_io.errors import CellError
 from unischema_io.schema import Unischema
 from unischema_io.writing.chunks import Chunk, chunks_of, refusal
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _MOST_THREADS = 32
 
@@ -50,7 +45,7 @@ def encode_batches(
         return pa.RecordBatch.from_arrays(columns, schema=stored)
 
     chunks = chunks_of(schema, data, partition_index, first_row)
-    threads = threads or default_threads()
+    threads = threads or min(usable_cores(), _MOST_THREADS)
     return (
         map_ahead(encode, chunks, threads) if threads > 1 and is_compressed(schema) else map(encode, chunks)
     )
@@ -60,22 +55,3 @@ def is_compressed(schema: Unischema) -> bool:
     """Whether encoding is worth threads: only compression releases the GIL for long enough."""
     slow = CompressedImageCodec | CompressedNdarrayCodec
     return any(isinstance(field.codec, slow) for field in schema.fields.values())
-
-
-def default_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_THREADS)
-
-
-def map_ahead(work: Callable[[T], R], items: Iterator[T], threads: int) -> Iterator[R]:
-    pending: deque[Future[R]] = deque()
-    pool = ThreadPoolExecutor(threads, "unischema-io-encode")
-    try:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > threads + 1:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

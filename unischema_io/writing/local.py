@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from unischema_io.cores import usable_cores
 from unischema_io.errors import SchemaError
 from unischema_io.inference import infer_schema
-from unischema_io.records import Record
+from unischema_io.named_tuples import Record
 from unischema_io.schema import Unischema
 from unischema_io.writing.chunks import Columns, as_mapping, batch_columns, columns_in, size_of, snapshot
-from unischema_io.writing.encoding import default_threads, encode_batches, is_compressed
+from unischema_io.writing.encoding import encode_batches, is_compressed
 from unischema_io.writing.frames import frame_columns, is_frame
 from unischema_io.writing.partition import write_encoded
 from unischema_io.writing.progress import progress_bar
@@ -136,7 +137,7 @@ class LocalEngine:
             batches = _counted(encode_batches(task.schema, [part], first_row=rows.start), advance)
             return write_encoded(task, takewhile(lambda _: not has_failed, batches), index)
 
-        with ThreadPoolExecutor(min(default_threads(), _MOST_FILES_AT_ONCE), "unischema-io-write") as pool:
+        with ThreadPoolExecutor(min(usable_cores(), _MOST_FILES_AT_ONCE), "unischema-io-write") as pool:
             try:
                 return list(pool.map(write, range(len(ranges)), ranges))
             except BaseException:

@@ -1,12 +1,12 @@
 """A build's config: read, checked, and with each setting in one spelling."""
 
-import difflib
 import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from unischema_io.arguments import did_you_mean
 from unischema_io.datasets.opening import read_document
 from unischema_io.errors import ConfigError
 from unischema_io.storage.store import scheme_of
@@ -125,9 +125,7 @@ def check_identity(name: Any, classifier: Any, version: Any) -> None:
 
 def check_known(lead: str, value: Any, known: Collection[str]) -> str:
     if not isinstance(value, str) or value not in known:
-        nearest = difflib.get_close_matches(str(value).lower(), known, n=1)
-        advice = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
-        raise ConfigError(f"{lead} {value!r}, which is unknown. {advice}")
+        raise ConfigError(f"{lead} {value!r}, which is unknown. {did_you_mean(value, known)}")
     return value
 
 

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from unischema_io.arguments import check_choice, whole_number
 from unischema_io.datasets.stages.base import Stage, Streaming
 from unischema_io.datasets.stages.mapping import Items, Map
-from unischema_io.readers.options import check_choice, whole_number
 from unischema_io.readers.pool import Pool
 from unischema_io.readers.processes import Processes
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from unischema_io.arguments import check_choice
 from unischema_io.datasets.stages.base import Stage, as_calls, unknown_key
 from unischema_io.datasets.stages.mapping import Map
-from unischema_io.readers.options import check_choice
 
 
 @dataclass(eq=False, repr=False)

@@ -12,25 +12,25 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io import arrays
+from unischema_io.arguments import whole_number
 from unischema_io.codecs import CompressedImageCodec
+from unischema_io.converting.packing import pack_images
+from unischema_io.converting.recoding import Recoding
+from unischema_io.cores import map_ahead, usable_cores
 from unischema_io.errors import CellError, SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.formats import format_of
 from unischema_io.formats.catalog import Catalog
 from unischema_io.formats.opening import open_catalog
-from unischema_io.packing import pack_images
+from unischema_io.formats.sweep import Swept, sweep
 from unischema_io.readers.diagnostics import Diagnostics
-from unischema_io.readers.options import whole_number
 from unischema_io.readers.skipping import Skipper
-from unischema_io.recoding import Recoding
 from unischema_io.schema import Unischema
 from unischema_io.storage.folder import DatasetFolder
 from unischema_io.storage.manifest import Manifest
 from unischema_io.storage.paths import join
 from unischema_io.storage.store import Location, open_store, scheme_of
-from unischema_io.sweep import Swept, sweep
 from unischema_io.write import write_dataset
-from unischema_io.writing.encoding import default_threads, map_ahead
 from unischema_io.writing.local import LocalEngine
 from unischema_io.writing.partition import write_encoded
 from unischema_io.writing.progress import progress_bar
@@ -38,6 +38,7 @@ from unischema_io.writing.shuffle import shuffled
 from unischema_io.writing.task import PartitionResult, WriteSummary, WriteTask
 
 _AS_STORED = Recoding()
+_MOST_THREADS = 32
 _Change = Callable[[pa.Array], pa.Array]
 
 
@@ -162,7 +163,7 @@ class _Copy(LocalEngine):
 
     def _batches(self, advance: Callable[[int], object]) -> Iterator[pa.RecordBatch]:
         parts = sweep(self._catalog, list(dict.fromkeys([*self._names, *self._required])))
-        for count, batch in map_ahead(self._convert, parts, default_threads()):
+        for count, batch in map_ahead(self._convert, parts, min(usable_cores(), _MOST_THREADS)):
             if len(batch):
                 yield batch
             advance(count)

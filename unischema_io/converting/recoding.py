@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from unischema_io.arguments import whole_number
 from unischema_io.codecs import CompressedImageCodec
 from unischema_io.codecs.base import work_alone
 from unischema_io.codecs.columns import each_cell
 from unischema_io.fields import UnischemaField
 from unischema_io.readers.augment import Resize
 from unischema_io.readers.images import ImagePipeline
-from unischema_io.readers.options import whole_number
 
 _USUAL_QUALITY = 95
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from unischema_io.arguments import check_choice
 from unischema_io.codecs import CompressedImageCodec
+from unischema_io.converting.recoding import Recoding
 from unischema_io.cores import usable_cores
 from unischema_io.errors import CellError, EncodeError
 from unischema_io.fields import UnischemaField
 from unischema_io.formats import images
 from unischema_io.formats.records.lists import ListedImage, read_image_list
-from unischema_io.readers.options import check_choice
-from unischema_io.recoding import Recoding
 from unischema_io.schema import Unischema
 from unischema_io.storage.listing import locate
 from unischema_io.storage.paths import join, parent_of

@@ -8,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io import arrays
-from unischema_io.cores import usable_cores
+from unischema_io.cores import map_ahead, usable_cores
 from unischema_io.formats.bad_rows import marked_rows, split_marks
 from unischema_io.formats.catalog import Catalog
-from unischema_io.writing.encoding import map_ahead
 
 _BATCH_BYTES = 4 << 20
 _LARGEST_READ_AHEAD = 32 << 20
@@ -52,4 +51,4 @@ def sweep(
     if catalog.bytes[pieces].max(initial=0) > _LARGEST_READ_AHEAD:
         return chain.from_iterable(map(read, pieces.tolist()))
     threads = min(usable_cores(), _MOST_THREADS) if catalog.store.is_local else _MOST_THREADS
-    return chain.from_iterable(map_ahead(lambda piece: list(read(piece)), iter(pieces.tolist()), threads))
+    return chain.from_iterable(map_ahead(lambda piece: list(read(piece)), pieces.tolist(), threads))

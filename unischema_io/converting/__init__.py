@@ -1,0 +1,1 @@
+"""Copies any source into a dataset, and packs or resizes its images on the way."""
