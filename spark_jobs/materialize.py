@@ -12,7 +12,8 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from unischema_io.codecs import CompressedImageCodec, codec_for
-from unischema_io.codecs.columns import find_nulls, refuse
+from unischema_io.codecs.columns import find_nulls
+from unischema_io.codecs.faults import refuse
 from unischema_io.errors import CellError, DatasetError, SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.formats.opening import build_catalog

@@ -10,8 +10,9 @@ import pyarrow as pa
 from unischema_io.errors import SchemaError
 from unischema_io.extras import require
 from unischema_io.inference import infer_schema
+from unischema_io.named_tuples import as_mapping
 from unischema_io.schema import Unischema
-from unischema_io.writing.chunks import as_mapping, size_of, snapshot
+from unischema_io.writing.chunks import size_of, snapshot
 from unischema_io.writing.encoding import encode_batches
 from unischema_io.writing.frames import frame_columns, is_frame
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import pickle
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -14,6 +13,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 from pyspark.sql import types as spark_types
 
+from unischema_io.arguments import first_repeat
+from unischema_io.codecs.types import FROM_SPARK
 from unischema_io.errors import SchemaError
 from unischema_io.spark_jobs.spark_session import (
     receiving_errors,
@@ -26,24 +27,7 @@ Part = TypeVar("Part")
 Result = TypeVar("Result")
 
 _BATCH_BYTES = 16 << 20
-_ARROW_TYPES = {
-    "void": pa.null(),
-    "boolean": pa.bool_(),
-    "byte": pa.int8(),
-    "short": pa.int16(),
-    "integer": pa.int32(),
-    "long": pa.int64(),
-    "float": pa.float32(),
-    "double": pa.float64(),
-    "string": pa.string(),
-    "binary": pa.binary(),
-    "date": pa.date32(),
-    "time": pa.time64("us"),
-    # Spark labels the instants with the session's zone, which is no part of the data.
-    "timestamp": pa.timestamp("us", "UTC"),
-    "timestamp_ntz": pa.timestamp("us"),
-    "daytimeinterval": pa.duration("us"),
-}
+_ARROW_TYPES = FROM_SPARK | {"void": pa.null(), "time": pa.time64("us"), "daytimeinterval": pa.duration("us")}
 
 
 @dataclass(frozen=True)
@@ -56,8 +40,8 @@ class ArrowFrame:
     @classmethod
     def of(cls, data: DataFrame, sparse: Collection[str] = ()) -> ArrowFrame:
         """Vectors become arrays, except in the columns that are to stay `sparse`."""
-        if repeated := [name for name, count in Counter(data.columns).items() if count > 1]:
-            raise SchemaError(f"The DataFrame has several columns named {repeated[0]!r}. Rename or drop one.")
+        if (twice := first_repeat(data.columns)) is not None:
+            raise SchemaError(f"The DataFrame has several columns named {twice!r}. Rename or drop one.")
         frame = _numbered(data)
         for field, numbered in zip(data.schema, frame.columns, strict=True):
             if _is_vector(field.dataType) and field.name not in sparse:

@@ -1,9 +1,11 @@
 """Checks of what callers pass, so that every refusal is worded alike."""
 
 import difflib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
+
+Key = TypeVar("Key", bound=Hashable)
 
 
 def whole_number(name: str, value: Any, least: int | None) -> int:
@@ -27,3 +29,21 @@ def did_you_mean(name: object, known: Collection[str]) -> str:
     if nearest:
         return f"Did you mean {nearest[0]!r}?"
     return f"Choose from {list(known)!r:.600}." if known else "There is none to choose from."
+
+
+def first_repeat(keys: Iterable[Key]) -> Key | None:
+    """The first key that has come before, if any has."""
+    seen: set[Key] = set()
+    for key in keys:
+        if key in seen:
+            return key
+        seen.add(key)
+    return None
+
+
+def unique_keys(pairs: list[tuple[Key, Any]]) -> dict[Key, Any]:
+    """As `dict`, for parsers of documents. A repeated key is refused, since a value would be lost."""
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        raise ValueError(f"it has the key {first_repeat(key for key, _ in pairs)!r} twice")
+    return found

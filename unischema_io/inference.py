@@ -1,4 +1,4 @@
-"""Schemas for data that comes without one, and whether two schemas can share a dataset."""
+"""Schemas for data that comes without one."""
 
 import datetime
 from collections.abc import Mapping
@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from unischema_io.codecs import ArrowCodec, ListCodec, ScalarCodec, SparseCodec, TensorCodec, codec_for
+from unischema_io.codecs import ArrowCodec, ListCodec, ScalarCodec, SparseCodec, codec_for
 from unischema_io.codecs.arrow import scalar_type_of
 from unischema_io.codecs.columns import as_column, find_nulls, select
 from unischema_io.codecs.foreign import field_of_stored, plain_type, shape_and_item
 from unischema_io.codecs.nesting import as_sequence, unnest
-from unischema_io.codecs.registry import UnknownCodec, describe_codec, same_class
 from unischema_io.codecs.scalar import DECIMAL_PRECISION, DECIMAL_SCALE
 from unischema_io.errors import CellError, SchemaError
-from unischema_io.fields import UnischemaField, shape_fits
+from unischema_io.fields import UnischemaField
+from unischema_io.named_tuples import as_mapping
 from unischema_io.schema import Unischema
 
 _NAME = "inferred_schema"
@@ -48,19 +48,12 @@ def infer_schema(sample: Any, *, complete: bool = False, name: str = _NAME) -> U
 
 
 def _columns_of(rows: Any) -> dict[str, list[Any]]:
-    dicts = [_as_dict(row) for row in rows]
+    dicts = [as_mapping(row) or row for row in rows]
     if strays := [row for row in dicts if not isinstance(row, Mapping)]:
         raise SchemaError(
             f"A row must be a dict from field names to values, not a {type(strays[0]).__name__}"
         )
     return {key: [row.get(key) for row in dicts] for key in dict.fromkeys(chain.from_iterable(dicts))}
-
-
-def _as_dict(value: Any) -> Any:
-    """Spark's rows and named tuples as dicts. Anything else is left as it is."""
-    if isinstance(value, tuple):
-        return value.asDict() if hasattr(value, "asDict") else getattr(value, "_asdict", lambda: value)()
-    return value
 
 
 def _infer_field(name: str, cells: Any, complete: bool, may_be_null: bool = True) -> UnischemaField:
@@ -131,11 +124,10 @@ def _common_size(sizes: np.ndarray, complete: bool) -> int | None:
 def _of_python(name: str, cells: list[Any], complete: bool) -> UnischemaField:
     if not cells:
         return UnischemaField(name, object, (), ArrowCodec(pa.null()))
-    examples = [_as_dict(cell) for cell in dict(zip(map(type, cells), cells, strict=True)).values()]
-    if all(isinstance(cell, Mapping) for cell in examples):
-        return UnischemaField(
-            name, object, (), ArrowCodec(_of_dicts(name, list(map(_as_dict, cells)), complete))
-        )
+    examples = list(dict(zip(map(type, cells), cells, strict=True)).values())
+    if all(as_mapping(cell) is not None for cell in examples):
+        dicts = [as_mapping(cell) or {} for cell in cells]
+        return UnischemaField(name, object, (), ArrowCodec(_of_dicts(name, dicts, complete)))
     if any(
         hasattr(cell, "tocsr") or (hasattr(cell, "toArray") and hasattr(cell, "indices")) for cell in examples
     ):
@@ -251,48 +243,3 @@ def _of_decimals(name: str, cells: list[Any], complete: bool) -> UnischemaField:
         raise _cannot_infer(name, f"its numbers need {whole + scale} digits, and a decimal column has 76")
     codec = ScalarCodec(precision=max(DECIMAL_PRECISION, whole + scale), scale=scale)
     return UnischemaField(name, Decimal, (), codec)
-
-
-def schema_difference(old: Unischema, new: Unischema) -> list[str]:
-    """Why rows of `new` cannot be appended to a dataset of `old`, a line per field. Empty if they can.
-
-    The order of the fields may differ, and so may `nullable`. A free dimension takes a fixed one.
-    """
-    lines = [f"{name!r} is missing" for name in old.fields if name not in new.fields]
-    for name, field in new.fields.items():
-        if name not in old.fields:
-            lines.append(f"{name!r} is not in the dataset")
-        elif not _can_append(old.fields[name], field):
-            lines.append(f"{name!r} is stored as {old.fields[name]!r}, not as {field!r}")
-    return lines
-
-
-def merge_schemas(old: Unischema, new: Unischema) -> Unischema:
-    """The schema of a dataset of `old` after an append of `new`. Raises if `schema_difference` has lines."""
-    if lines := schema_difference(old, new):
-        raise SchemaError("The schema differs from the dataset's: " + "; ".join(lines))
-    merged = []
-    for field in old.fields.values():
-        given = new.fields[field.name]
-        # The stored codec may be a stand-in for a class that only `new` has.
-        codec = given.codec if isinstance(field.codec, UnknownCodec) else field.codec
-        merged.append(field._replace(codec=codec, nullable=field.nullable or given.nullable))
-    return Unischema(old.name, merged)
-
-
-def _can_append(old: UnischemaField, new: UnischemaField) -> bool:
-    if _values_of(old) != _values_of(new) or not shape_fits(new.shape, old.shape):
-        return False
-    before, after = codec_for(old), codec_for(new)
-    if before.storage_type(old) != after.storage_type(new):
-        return False
-    if isinstance(before, TensorCodec):  # The free dimensions decide the layout of a cell.
-        return isinstance(after, TensorCodec) and old.shape == new.shape
-    stored, given = describe_codec(before, old), describe_codec(after, new)
-    if "." not in stored["name"]:  # The settings of our own codecs show in the column, or in each cell.
-        return stored["name"] == given["name"]
-    return same_class(stored["name"], given["name"]) and stored["settings"] == given["settings"]
-
-
-def _values_of(field: UnischemaField) -> str:
-    return field.dtype.name if field.dtype.kind in "Mm" else field.dtype_name

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import namedtuple
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, ClassVar
 
@@ -59,3 +59,11 @@ def record_type(names: tuple[str, ...]) -> type[Record]:
 
 def _restore(names: tuple[str, ...], values: tuple[Any, ...]) -> Record:
     return tuple.__new__(record_type(names), values)
+
+
+def as_mapping(item: Any) -> Mapping[str, Any] | None:
+    """A dict, a named tuple or a Spark row, by its names."""
+    if isinstance(item, Mapping):
+        return item
+    as_dict = getattr(item, "_asdict", None) or getattr(item, "asDict", None)
+    return as_dict() if as_dict else None

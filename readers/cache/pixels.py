@@ -20,7 +20,8 @@ import pyarrow as pa
 
 from unischema_io import arrays
 from unischema_io.codecs.base import Share
-from unischema_io.codecs.columns import binary_parts, offsets_of, renumbered
+from unischema_io.codecs.columns import binary_parts, offsets_of
+from unischema_io.codecs.faults import renumbered
 from unischema_io.codecs.image_cells import ImageCells, around_nulls
 from unischema_io.fields import UnischemaField
 from unischema_io.formats.parquet.direct import checksums

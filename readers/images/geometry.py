@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from unischema_io.codecs.columns import refuse
+from unischema_io.codecs.faults import refuse
 from unischema_io.readers.images.stages import (
     ALIASED_FILTERS,
     FILTERS,

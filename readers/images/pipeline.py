@@ -12,14 +12,8 @@ from unischema_io._native import apply_colour
 from unischema_io.arrays import allocate
 from unischema_io.codecs import codec_for
 from unischema_io.codecs.base import Share, work_alone
-from unischema_io.codecs.columns import (
-    find_nulls,
-    objects,
-    refuse,
-    renumbered,
-    select,
-    with_nulls,
-)
+from unischema_io.codecs.columns import find_nulls, objects, select, with_nulls
+from unischema_io.codecs.faults import refuse, renumbered
 from unischema_io.codecs.image import CompressedImageCodec
 from unischema_io.codecs.image_cells import ImageCells, around_nulls, new_batch, with_channels
 from unischema_io.fields import UnischemaField

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io.arrays import allocate, view
-from unischema_io.codecs.columns import binary_parts, offsets_of, refuse
+from unischema_io.codecs.columns import binary_parts, offsets_of
+from unischema_io.codecs.faults import refuse
 from unischema_io.codecs.image_cells import ImageCells, ranges_of, with_channels
 from unischema_io.fields import UnischemaField
 

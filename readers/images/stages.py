@@ -3,7 +3,7 @@
 import numpy as np
 
 from unischema_io._native import MAX_IMAGE_PIXELS
-from unischema_io.codecs.columns import refuse
+from unischema_io.codecs.faults import refuse
 from unischema_io.codecs.image_cells import STAGE_NUMBERS
 
 # The numbers and positions here mirror native/images/stage.h.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from unischema_io.codecs.columns import refuse, show
+from unischema_io.codecs.faults import refuse, show
 from unischema_io.errors import SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.readers.ngram.spec import NGram

@@ -8,19 +8,9 @@ import pyarrow as pa
 
 from unischema_io import arrays
 from unischema_io.codecs import SparseCodec, codec_for
-from unischema_io.codecs.columns import (
-    as_column,
-    each_cell,
-    find_nulls,
-    is_null,
-    masked,
-    objects,
-    refuse,
-    renumbered,
-    select,
-    show,
-)
+from unischema_io.codecs.columns import as_column, find_nulls, is_null, masked, objects, select
 from unischema_io.codecs.exact import exactly
+from unischema_io.codecs.faults import among_present, each_cell, owner, refuse, renumbered, show
 from unischema_io.codecs.foreign import field_of_stored
 from unischema_io.codecs.nesting import as_array, wrong_shape
 from unischema_io.errors import CellError
@@ -46,7 +36,7 @@ def conform(field: UnischemaField, values: Any, for_rows: bool = False) -> Any:
         return _present(field, column)
     if not field.nullable:
         refuse(nulls, lambda _: "a null, but the field is not nullable")
-    with renumbered(lambda index: np.flatnonzero(~nulls)[index]):
+    with among_present(nulls):
         present = _present(field, select(column, ~nulls))
     # For rows, since a mask cannot tell a null cell from one with no items.
     return masked(objects(cells(present), len(present)) if for_rows else present, nulls)
@@ -86,7 +76,7 @@ def _sparse(field: UnischemaField, column: Any) -> Any:
     if not shape_fits(column.shape[1:], field.shape):
         raise CellError(0, wrong_shape(field.shape, column.shape[1:]))
     matrix = sparse.csr_matrix(column)
-    with renumbered(lambda item: np.searchsorted(matrix.indptr, item, "right") - 1):
+    with renumbered(owner(matrix.indptr)):
         return sparse.csr_matrix((_items(field, matrix.data), matrix.indices, matrix.indptr), matrix.shape)
 
 

@@ -22,8 +22,8 @@ from unischema_io.codecs import (
 )
 from unischema_io.errors import CellError, SchemaError
 from unischema_io.fields import UnischemaField
-from unischema_io.inference import merge_schemas
 from unischema_io.schema import Unischema
+from unischema_io.writing.evolution import merge_schemas
 
 MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)
 

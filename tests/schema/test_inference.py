@@ -12,8 +12,9 @@ from scipy import sparse
 from unischema_io.codecs import ListCodec, NdarrayCodec, ScalarCodec, codec_for
 from unischema_io.errors import SchemaError
 from unischema_io.fields import UnischemaField as Field
-from unischema_io.inference import infer_schema, merge_schemas, schema_difference
+from unischema_io.inference import infer_schema
 from unischema_io.schema import Unischema
+from unischema_io.writing.evolution import merge_schemas, schema_difference
 
 UTC = dt.timezone.utc
 

@@ -10,8 +10,9 @@ import pytest
 from strategies import assert_same_column, random_dataset
 
 from unischema_io.codecs import codec_for
-from unischema_io.inference import infer_schema, schema_difference
+from unischema_io.inference import infer_schema
 from unischema_io.schema import Unischema
+from unischema_io.writing.evolution import schema_difference
 
 SEEDS = range(150)
 

@@ -10,23 +10,15 @@ import pyarrow as pa
 
 from unischema_io.arrays import wrap
 from unischema_io.codecs.checked import CheckedCodec
-from unischema_io.codecs.columns import (
-    each_cell,
-    find_nulls,
-    objects,
-    offsets_of,
-    owner,
-    renumbered,
-    select,
-    show,
-    whole_column,
-)
+from unischema_io.codecs.columns import find_nulls, objects, offsets_of, select
 from unischema_io.codecs.exact import exactly, numpy_type_of
+from unischema_io.codecs.faults import among_present, each_cell, owner, renumbered, show, whole_column
 from unischema_io.codecs.nesting import unnest
 from unischema_io.codecs.scalar import ScalarCodec
 from unischema_io.codecs.types import arrow_type_of, is_bytes, is_list, is_text, type_to_text
 from unischema_io.errors import CellError
 from unischema_io.fields import UnischemaField
+from unischema_io.named_tuples import as_mapping
 
 
 class ArrowCodec(CheckedCodec):
@@ -97,14 +89,11 @@ def _encode_structs(kind: pa.StructType, cells: list[Any]) -> pa.Array:
     names = {part.name for part in kind}
 
     def as_dict(cell: Any) -> Mapping[str, Any]:
-        cell = (
-            cell.asDict() if hasattr(cell, "asDict") else cell._asdict() if hasattr(cell, "_asdict") else cell
-        )
-        if not isinstance(cell, Mapping):
+        if (named := as_mapping(cell)) is None:
             raise CellError(0, f"expected a dict, got {show(cell)}")
-        if extra := cell.keys() - names:
+        if extra := named.keys() - names:
             raise CellError(0, f"the keys {sorted(extra, key=str)} are not in {kind}")
-        return cell
+        return named
 
     dicts = each_cell(as_dict, cells)
     parts = [_encode(part, [cell.get(part.name) for cell in dicts]) for part in kind]
@@ -133,7 +122,7 @@ def _to_python(column: pa.Array) -> list[Any]:
     """As `to_pylist`, but maps are dicts, and a time that Python cannot hold is NumPy's."""
     kind = column.type
     if (nulls := find_nulls(column)) is not None:
-        with renumbered(lambda index: np.flatnonzero(~nulls)[index]):
+        with among_present(nulls):
             present = iter(_to_python(select(column, ~nulls)))
         return [None if null else next(present) for null in nulls.tolist()]
     if pa.types.is_struct(kind) and kind.num_fields:

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io.codecs.base import Codec, Share, Values, work_alone
-from unischema_io.codecs.columns import as_column, find_nulls, masked, renumbered, select, with_nulls
+from unischema_io.codecs.columns import as_column, find_nulls, masked, select, with_nulls
+from unischema_io.codecs.faults import among_present
 from unischema_io.errors import CellError, SchemaError
 from unischema_io.fields import UnischemaField
 
@@ -42,14 +43,14 @@ class CheckedCodec(Codec):
             raise CellError(int(nulls.argmax()), "a null, but the field was not declared with nullable=True")
         if nulls.all():
             return pa.nulls(len(nulls), self.storage_type(field))
-        with renumbered(lambda index: np.flatnonzero(~nulls)[index]):
+        with among_present(nulls):
             return with_nulls(self.encode_present(field, select(values, ~nulls)), nulls)
 
     def decode_column(self, field: UnischemaField, column: pa.Array, share: Share = work_alone) -> np.ndarray:
         nulls = find_nulls(column) if column.null_count else None
         if nulls is None:
             return self.decode_present(field, column)
-        with renumbered(lambda index: np.flatnonzero(~nulls)[index]):
+        with among_present(nulls):
             return masked(self.decode_present(field, select(column, ~nulls)), nulls)
 
     def misfit(self, field: UnischemaField, takes: str) -> SchemaError:

@@ -1,8 +1,6 @@
 """Small operations on columns, whether they are Python lists, NumPy arrays or Arrow arrays."""
 
-import reprlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from itertools import compress
 from typing import Any
 
@@ -10,13 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io.arrays import is_true, single_array, view, wrap
-from unischema_io.errors import CellError
 
 # By name, so that pandas need not be imported.
 _NULL_TYPE_NAMES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})
 _NUMPY_INSIDE = ("SparseDtype", "NumpyEADtype", "PandasDtype")
 _TIME_SCALARS = (np.datetime64, np.timedelta64)
-CONVERSION_ERRORS = (pa.ArrowException, ValueError, TypeError, ArithmeticError)
 
 
 def as_column(values: Any) -> Any:
@@ -134,9 +130,8 @@ def binary_parts(column: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     _, offset_buffer, data = column.buffers()
     dtype = np.dtype(np.int64 if column.type in (pa.large_binary(), pa.large_string()) else np.int32)
     offsets = np.frombuffer(offset_buffer, dtype, len(column) + 1, column.offset * dtype.itemsize)
-    return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets.astype(np.int64) - offsets[
-        0
-    ]
+    first, last = offsets[0], offsets[-1]
+    return np.frombuffer(data or b"", np.uint8)[first:last], offsets.astype(np.int64) - first
 
 
 def binary_column(data: np.ndarray, offsets: np.ndarray) -> pa.Array:
@@ -145,55 +140,6 @@ def binary_column(data: np.ndarray, offsets: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers).cast(pa.binary())
 
 
-def show(value: Any) -> str:
-    """A value for a message, kept short."""
-    if isinstance(value, pa.Scalar):
-        value = value.value if pa.types.is_temporal(value.type) else value.as_py()
-    if isinstance(value, np.generic) and not isinstance(value, str | bytes):
-        return str(value)
-    return reprlib.Repr().repr(value) if isinstance(value, str | bytes | list | dict) else repr(value)[:80]
-
-
-def refuse(bad: np.ndarray, reason: Callable[[int], str]) -> None:
-    """Raise for the first cell that is `bad`, if there is one."""
-    if bad.any():
-        index = int(bad.argmax())
-        raise CellError(index, reason(index))
-
-
-@contextmanager
-def renumbered(cell_of: Callable[[int], Any]) -> Iterator[None]:
-    """Report a fault in a part of a column under the number of the cell that the part came from."""
-    try:
-        yield
-    except CellError as error:
-        raise CellError(int(cell_of(error.index)), error.reason) from error.__cause__
-
-
-def owner(offsets: np.ndarray) -> Callable[[int], Any]:
-    """From the number of an item to that of the run which holds it."""
-    return lambda item: np.searchsorted(offsets, item, "right") - 1
-
-
-def each_cell(convert: Callable[[Any], Any], cells: Iterable[Any]) -> list[Any]:
-    """Convert cell by cell. Whatever goes wrong is reported with the cell's number."""
-    done: list[Any] = []
-    try:
-        for cell in cells:
-            done.append(convert(cell))
-    except CellError as error:
-        raise CellError(len(done), error.reason) from error.__cause__
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise CellError(len(done), f"{type(error).__name__}: {error}") from error
-    return done
-
-
-def whole_column(convert: Callable[[Any], Any], column: Any) -> Any:
-    """Convert all cells in one call to a library. If that fails, find the cell at fault."""
-    try:
-        return convert(column)
-    except CONVERSION_ERRORS:
-        each_cell(convert, (column[index : index + 1] for index in range(len(column))))
-        raise
+def bytes_column(cells: Sequence[bytes]) -> pa.Array:
+    """As `pa.array`, which would import pandas."""
+    return binary_column(np.frombuffer(b"".join(cells), np.uint8), offsets_of(list(map(len, cells))))

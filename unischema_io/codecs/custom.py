@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from unischema_io.codecs.arrow import ArrowCodec
 from unischema_io.codecs.checked import CheckedCodec
-from unischema_io.codecs.columns import each_cell, objects
+from unischema_io.codecs.columns import objects
 from unischema_io.codecs.exact import exactly
+from unischema_io.codecs.faults import each_cell
 from unischema_io.codecs.foreign import field_of_stored
 from unischema_io.codecs.nesting import as_array, flatten
 from unischema_io.codecs.scalar import ScalarCodec

@@ -8,15 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io.arrays import is_true, view
-from unischema_io.codecs.columns import (
-    each_cell,
-    find_nulls,
-    is_null,
-    refuse,
-    renumbered,
-    show,
-    whole_column,
-)
+from unischema_io.codecs.columns import find_nulls, is_null
+from unischema_io.codecs.faults import each_cell, refuse, renumbered, show, whole_column
 from unischema_io.errors import CellError
 
 _NUMBERS = "biufc"

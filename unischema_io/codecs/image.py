@@ -8,10 +8,11 @@ import pyarrow as pa
 
 from unischema_io.codecs.base import Share, work_alone
 from unischema_io.codecs.checked import CheckedCodec
-from unischema_io.codecs.columns import binary_column, each_cell, offsets_of
+from unischema_io.codecs.columns import bytes_column
+from unischema_io.codecs.faults import each_cell
 from unischema_io.codecs.image_cells import ImageCells, around_nulls, new_batch, with_channels
 from unischema_io.codecs.image_encoding import encode_image
-from unischema_io.codecs.nesting import flatten
+from unischema_io.codecs.nesting import as_arrays
 from unischema_io.codecs.types import is_bytes
 from unischema_io.errors import SchemaError
 from unischema_io.fields import UnischemaField
@@ -55,10 +56,9 @@ class CompressedImageCodec(CheckedCodec):
     def encode_present(self, field: UnischemaField, values: Any) -> pa.Array:
         stored = self.storage_type(field)
         if not (isinstance(values, pa.Array) and is_bytes(values.type)):
-            cells = _as_arrays(field, values) if isinstance(values, pa.Array) else values
+            cells = as_arrays(field, values) if isinstance(values, pa.Array) else values
             files = each_cell(lambda cell: encode_image(field, cell, self.image_codec, self.quality), cells)
-            joined = np.frombuffer(b"".join(files), np.uint8)
-            values = binary_column(joined, offsets_of(list(map(len, files))))
+            values = bytes_column(files)
         ImageCells.of_files(field, values)
         return values if values.type == stored else values.cast(stored)
 
@@ -72,9 +72,3 @@ class CompressedImageCodec(CheckedCodec):
 
     def decode_column(self, field: UnischemaField, column: pa.Array, share: Share = work_alone) -> np.ndarray:
         return around_nulls(column, lambda present, _: self.decode_present(field, present, share))
-
-
-def _as_arrays(field: UnischemaField, nested: pa.Array) -> list[np.ndarray]:
-    shapes, items = flatten(field, nested)
-    parts = np.split(items, offsets_of(shapes.prod(axis=1))[1:-1])
-    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]

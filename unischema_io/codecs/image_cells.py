@@ -9,15 +9,8 @@ import pyarrow as pa
 from unischema_io._native import read_image_shapes, render_images
 from unischema_io.arrays import allocate
 from unischema_io.codecs.base import Share
-from unischema_io.codecs.columns import (
-    binary_parts,
-    find_nulls,
-    masked,
-    objects,
-    offsets_of,
-    renumbered,
-    select,
-)
+from unischema_io.codecs.columns import binary_parts, find_nulls, masked, objects, offsets_of, select
+from unischema_io.codecs.faults import renumbered
 from unischema_io.errors import CellError
 from unischema_io.fields import UnischemaField
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from unischema_io.codecs.columns import show
 from unischema_io.codecs.exact import exactly
+from unischema_io.codecs.faults import show
 from unischema_io.codecs.image_cells import with_channels
 from unischema_io.codecs.nesting import wrong_shape
 from unischema_io.errors import CellError

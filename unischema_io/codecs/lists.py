@@ -8,14 +8,8 @@ import pyarrow as pa
 
 from unischema_io.arrays import wrap
 from unischema_io.codecs.checked import CheckedCodec
-from unischema_io.codecs.columns import (
-    find_nulls,
-    objects,
-    offsets_of,
-    owner,
-    refuse,
-    renumbered,
-)
+from unischema_io.codecs.columns import find_nulls, objects, offsets_of
+from unischema_io.codecs.faults import owner, refuse, renumbered
 from unischema_io.codecs.nesting import as_nested_lists, unnest
 from unischema_io.codecs.scalar import ScalarCodec
 from unischema_io.codecs.types import arrow_type_of, is_list, type_to_text

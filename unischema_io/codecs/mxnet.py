@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io.codecs.checked import CheckedCodec
-from unischema_io.codecs.columns import binary_column, binary_parts, each_cell, objects, offsets_of
+from unischema_io.codecs.columns import binary_parts, bytes_column, objects
 from unischema_io.codecs.exact import exactly
-from unischema_io.codecs.nesting import flatten, wrong_shape
+from unischema_io.codecs.faults import each_cell
+from unischema_io.codecs.nesting import as_arrays, wrong_shape
 from unischema_io.codecs.types import is_bytes
 from unischema_io.errors import CellError
 from unischema_io.fields import UnischemaField, shape_fits
@@ -45,11 +46,8 @@ class MxnetArrayCodec(CheckedCodec):
         elif not field.shape:
             cells = exactly(values, field.dtype)[:, None]  # MXNet's usual mode has no scalars.
         else:
-            shapes, items = flatten(field, values)
-            parts = np.split(items, offsets_of(shapes.prod(axis=1))[1:-1])
-            cells = map(np.reshape, parts, shapes)
-        files = each_cell(save_array, cells)
-        return binary_column(np.frombuffer(b"".join(files), np.uint8), offsets_of(list(map(len, files))))
+            cells = as_arrays(field, values)
+        return bytes_column(each_cell(save_array, cells))
 
     def decode_present(self, field: UnischemaField, column: pa.Array) -> np.ndarray:
         data, offsets = binary_parts(column)
@@ -117,9 +115,8 @@ class _Cursor:
         if code not in DTYPES or shape is None:
             raise CellError(0, f"an NDArray has the dtype {code} and the shape {shape}, which cannot be read")
         if code == _BFLOAT16:
-            return np.left_shift(self.take("<u2", shape), 16, out=np.empty(shape, "u4"), dtype="u4").view(
-                "f4"
-            )
+            high_halves = self.take("<u2", shape)
+            return np.left_shift(high_halves, 16, out=np.empty(shape, "u4"), dtype="u4").view("f4")
         return self.take(DTYPES[code], shape).copy()  # Aligned, and writable.
 
 

@@ -10,18 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io.arrays import view, wrap
-from unischema_io.codecs.columns import (
-    CONVERSION_ERRORS,
-    as_column,
-    each_cell,
-    find_nulls,
-    offsets_of,
-    owner,
-    refuse,
-    renumbered,
-    show,
-)
+from unischema_io.codecs.columns import as_column, find_nulls, offsets_of
 from unischema_io.codecs.exact import exactly
+from unischema_io.codecs.faults import CONVERSION_ERRORS, each_cell, owner, refuse, renumbered, show
 from unischema_io.codecs.types import is_list
 from unischema_io.errors import CellError
 from unischema_io.fields import UnischemaField, shape_fits
@@ -147,6 +138,12 @@ def flatten(field: UnischemaField, cells: Any) -> tuple[np.ndarray, np.ndarray]:
     check_shapes(field, shapes)
     with renumbered(lambda item: owner(offsets_of(shapes.prod(axis=1)))(item)):
         return shapes, np.ascontiguousarray(exactly(items, field.dtype))
+
+
+def as_arrays(field: UnischemaField, cells: Any) -> list[np.ndarray]:
+    """Each cell as an array, checked and converted."""
+    shapes, items = flatten(field, cells)
+    return list(map(np.reshape, np.split(items, offsets_of(shapes.prod(axis=1))[1:-1]), shapes))
 
 
 def _flatten_arrays(field: UnischemaField, cells: list[Any]) -> tuple[np.ndarray, np.ndarray]:

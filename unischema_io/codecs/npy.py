@@ -12,16 +12,9 @@ import pyarrow as pa
 
 from unischema_io.arrays import allocate
 from unischema_io.codecs.checked import CheckedCodec
-from unischema_io.codecs.columns import (
-    binary_column,
-    binary_parts,
-    each_cell,
-    objects,
-    offsets_of,
-    renumbered,
-    show,
-)
+from unischema_io.codecs.columns import binary_column, binary_parts, objects, offsets_of
 from unischema_io.codecs.exact import exactly
+from unischema_io.codecs.faults import each_cell, renumbered, show
 from unischema_io.codecs.nesting import as_array, flatten, wrong_shape
 from unischema_io.codecs.types import is_bytes, spark_type_of
 from unischema_io.errors import CellError

@@ -10,16 +10,9 @@ import pyarrow as pa
 from unischema_io.arrays import view
 from unischema_io.codecs.base import Share, work_alone
 from unischema_io.codecs.checked import CheckedCodec
-from unischema_io.codecs.columns import (
-    each_cell,
-    find_nulls,
-    null_filler,
-    objects,
-    refuse,
-    show,
-    whole_column,
-)
+from unischema_io.codecs.columns import find_nulls, null_filler, objects
 from unischema_io.codecs.exact import exactly, numpy_type_of, to_numpy
+from unischema_io.codecs.faults import each_cell, refuse, show, whole_column
 from unischema_io.codecs.types import (
     arrow_type_of,
     decimal_type,

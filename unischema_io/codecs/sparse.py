@@ -8,8 +8,9 @@ import pyarrow as pa
 from unischema_io.arrays import wrap
 from unischema_io.codecs.base import Share, work_alone
 from unischema_io.codecs.checked import CheckedCodec
-from unischema_io.codecs.columns import each_cell, find_nulls, offsets_of, owner, refuse, renumbered
+from unischema_io.codecs.columns import find_nulls, offsets_of
 from unischema_io.codecs.exact import exactly
+from unischema_io.codecs.faults import each_cell, owner, refuse, renumbered
 from unischema_io.codecs.nesting import flatten, unnest, wrong_shape
 from unischema_io.errors import CellError
 from unischema_io.extras import require

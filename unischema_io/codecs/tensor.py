@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from unischema_io.arrays import view
 from unischema_io.codecs.checked import CheckedCodec
-from unischema_io.codecs.columns import binary_column, binary_parts, objects, offsets_of, refuse
+from unischema_io.codecs.columns import binary_column, binary_parts, objects, offsets_of
+from unischema_io.codecs.faults import refuse
 from unischema_io.codecs.nesting import check_shapes, flatten
 from unischema_io.codecs.types import is_bytes
 from unischema_io.fields import UnischemaField

@@ -9,21 +9,22 @@ import pyarrow as pa
 from unischema_io.errors import SchemaError
 from unischema_io.extras import require
 
-_FROM_SPARK = {
+FROM_SPARK = {
     "boolean": pa.bool_(),
-    "tinyint": pa.int8(),
-    "smallint": pa.int16(),
-    "int": pa.int32(),
-    "bigint": pa.int64(),
+    **dict.fromkeys(["tinyint", "byte"], pa.int8()),
+    **dict.fromkeys(["smallint", "short"], pa.int16()),
+    **dict.fromkeys(["int", "integer"], pa.int32()),
+    **dict.fromkeys(["bigint", "long"], pa.int64()),
     "float": pa.float32(),
     "double": pa.float64(),
     "string": pa.string(),
     "binary": pa.binary(),
     "date": pa.date32(),
+    # Spark labels the instants with the session's zone, which is no part of the data.
     "timestamp": pa.timestamp("us", "UTC"),
     "timestamp_ntz": pa.timestamp("us"),
 }
-_SPARK_SYNONYMS = {"byte": "tinyint", "short": "smallint", "integer": "int", "long": "bigint"}
+
 _WIDENED = {
     pa.uint8(): pa.int16(),
     pa.uint16(): pa.int32(),
@@ -90,7 +91,7 @@ def arrow_type_of(given: Any) -> pa.DataType:
     try:
         if not isinstance(name, str):
             raise ValueError(name)
-        return _FROM_SPARK.get(_SPARK_SYNONYMS.get(name, name)) or type_from_text(name)
+        return FROM_SPARK.get(name) or type_from_text(name)
     except ValueError as error:
         if hasattr(given, "simpleString"):
             return require("pyspark.sql.pandas.types", "spark").to_arrow_type(given)

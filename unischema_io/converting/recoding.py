@@ -9,7 +9,7 @@ import pyarrow as pa
 from unischema_io.arguments import whole_number
 from unischema_io.codecs import CompressedImageCodec
 from unischema_io.codecs.base import work_alone
-from unischema_io.codecs.columns import each_cell
+from unischema_io.codecs.faults import each_cell
 from unischema_io.fields import UnischemaField
 from unischema_io.readers.augment import Resize
 from unischema_io.readers.images import ImagePipeline

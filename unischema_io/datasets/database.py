@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from unischema_io.datasets.dataset import Dataset
-from unischema_io.datasets.opening import concatenate, new, read_document
+from unischema_io.datasets.documents import read_document
+from unischema_io.datasets.opening import concatenate, new
 from unischema_io.datasets.stages.base import unknown_key
 from unischema_io.errors import DatasetError
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from unischema_io.arguments import whole_number
+from unischema_io.arguments import first_repeat, whole_number
 from unischema_io.datasets import stored
 from unischema_io.datasets.access import Examples, positions_in, sized
 from unischema_io.datasets.stages import buckets, caches, evaluation, mapping, memory, ordering, profiling
-from unischema_io.datasets.stages.base import FilterException, ItemsNotDefined, Stage, first_repeat
+from unischema_io.datasets.stages.base import FilterException, ItemsNotDefined, Stage
 from unischema_io.predicates.base import coerce
 
 Function = Callable[[Any], Any]

@@ -1,16 +1,13 @@
 """The ways to begin a pipeline, and to join several."""
 
-import json
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from unischema_io.datasets.dataset import Dataset, datasets_in, evaluated
-from unischema_io.datasets.stages.base import first_repeat
+from unischema_io.datasets.documents import read_document
 from unischema_io.datasets.stages.memory import hold
 from unischema_io.datasets.stored import Stored
-from unischema_io.errors import DatasetError
 from unischema_io.predicates import as_predicate
 from unischema_io.readers.options import ReaderOptions
 from unischema_io.readers.sources import open_source
@@ -87,29 +84,3 @@ def key_zip(*datasets: Any) -> Dataset:
     """`Dataset.key_zip`, for datasets or a list of them."""
     first, *rest = datasets_in(datasets)
     return first.key_zip(*rest)
-
-
-def read_document(path: Any, error: type[Exception] = DatasetError) -> Any:
-    """A JSON or YAML file. A key that comes twice is refused, since one of its values would be lost."""
-    import yaml
-
-    def unique(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
-        found = dict(pairs)
-        if len(found) < len(pairs):
-            raise ValueError(f"the key {first_repeat(key for key, _ in pairs)!r} comes twice")
-        return found
-
-    class Loader(yaml.SafeLoader):
-        def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-            unique([(str(key.value), None) for key, _ in node.value if key.value != "<<"])
-            return super().construct_mapping(node, deep)
-
-    path = Path(path).expanduser()
-    if path.suffix.lower() not in (".json", ".yaml", ".yml"):
-        raise error(f"{path} must end in .json, .yaml or .yml. For stored rows, use open_dataset.")
-    try:
-        if path.suffix.lower() == ".json":
-            return json.loads(path.read_bytes(), object_pairs_hook=unique)
-        return yaml.load(path.read_bytes(), Loader)
-    except (ValueError, yaml.YAMLError) as problem:
-        raise error(f"Cannot read {path}: {' '.join(str(problem).split())}") from problem

@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io import arrays
-from unischema_io.arguments import whole_number
+from unischema_io.arguments import first_repeat, whole_number
 from unischema_io.datasets.picking import Picker, PickingEngine
-from unischema_io.datasets.stages.base import Stage, as_calls, first_repeat
+from unischema_io.datasets.stages.base import Stage, as_calls
 from unischema_io.datasets.stages.ordering import View
 from unischema_io.errors import DatasetError, DecodeError
 from unischema_io.formats.catalog import Catalog

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from unischema_io import arrays
 from unischema_io.codecs import CompressedImageCodec
-from unischema_io.codecs.columns import binary_column, offsets_of, with_nulls
+from unischema_io.codecs.columns import bytes_column, with_nulls
 from unischema_io.errors import NoDataAvailableError, SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.formats.bad_rows import mark_bad_rows
@@ -90,9 +90,8 @@ def find_images(store: Store, listings: Sequence[Listing], named: Collection[str
     if others:
         message = "Leaving out %d files that are not named as images, such as %s"
         _log.warning(message, len(others), store.url(others[0]))
-    if len({listing.root for listing in listings}) > 1 and 2 * sum(not i.class_name for i in images) > len(
-        images
-    ):
+    are_mostly_classless = 2 * sum(not image.class_name for image in images) > len(images)
+    if are_mostly_classless and len({listing.root for listing in listings}) > 1:
         # The class folders themselves were named, or files in them.
         folders = (name_of(image.file.path.removesuffix(f"/{image.path}")) for image in images)
         images = [
@@ -209,7 +208,7 @@ class ImageReader(FormatReader):
             "path": lambda: _texts([each.path for each in images]),
             "class_name": lambda: of_classes(_texts([each.class_name or "" for each in images])),
             "label": lambda: of_classes(arrays.wrap(labels)),
-            "image": lambda: _cells(self.store.map(load, range(len(images)))),
+            "image": lambda: bytes_column(self.store.map(load, range(len(images)))),
         }
         batch = pa.RecordBatch.from_arrays([makers[name]() for name in columns.names], columns.names)
         yield mark_bad_rows(batch, faults)
@@ -218,12 +217,8 @@ class ImageReader(FormatReader):
         return bytes(self.store.read_ranges(file, [(0, file.size)])[0]) if file.size else b""
 
 
-def _cells(contents: Sequence[bytes]) -> pa.Array:
-    return binary_column(np.frombuffer(b"".join(contents), np.uint8), offsets_of(list(map(len, contents))))
-
-
 def _texts(texts: Sequence[str]) -> pa.Array:
-    return _cells([text.encode(errors="backslashreplace") for text in texts]).cast(pa.large_string())
+    return bytes_column([text.encode(errors="backslashreplace") for text in texts]).cast(pa.large_string())
 
 
 def _digest(described: object) -> str:

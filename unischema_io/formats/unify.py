@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 
+from unischema_io.arguments import first_repeat
 from unischema_io.errors import SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.formats.base import SCHEMA_KEY
@@ -65,8 +66,7 @@ def _join_columns(schemas: Mapping[str, pa.Schema]) -> dict[str, pa.Field]:
     columns: dict[str, pa.Field] = {}
     origins: dict[str, str] = {}
     for url, schema in schemas.items():
-        if len(set(schema.names)) < len(schema):
-            twice = next(name for name in schema.names if schema.names.count(name) > 1)
+        if (twice := first_repeat(schema.names)) is not None:
             raise SchemaError(f"{url} has two columns named {twice!r}. Rename one of them.")
         for column in schema:
             if pa.types.is_dictionary(column.type):

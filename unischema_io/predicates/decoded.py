@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io import arrays
-from unischema_io.codecs.columns import renumbered
+from unischema_io.codecs.faults import renumbered
 from unischema_io.codecs.types import is_text
 from unischema_io.errors import CellError
 from unischema_io.predicates.nodes import Node

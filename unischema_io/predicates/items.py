@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from unischema_io import arrays
 from unischema_io.codecs import ListCodec, TensorCodec
-from unischema_io.codecs.columns import binary_parts, offsets_of, refuse
+from unischema_io.codecs.columns import binary_parts, offsets_of
+from unischema_io.codecs.faults import refuse
 from unischema_io.codecs.tensor import has_header
 from unischema_io.codecs.types import is_list
 from unischema_io.predicates.decoded import OpaqueTest

@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io import arrays
+from unischema_io.codecs.types import is_bytes, is_text
 from unischema_io.predicates.literals import DURATION, INSTANT, NUMBER, SECONDS, TEXT, TIME
 
 Keys: TypeAlias = Any  # An np.ndarray or a pa.Array.
@@ -184,15 +185,7 @@ def scale_of(logical: pa.DataType) -> Scale | None:
     ):
         if matches(logical):
             return Grid(kind, f"int{logical.bit_width}", SECONDS[logical.unit])
-    texts = (
-        pa.string(),
-        pa.large_string(),
-        pa.string_view(),
-        pa.binary(),
-        pa.large_binary(),
-        pa.binary_view(),
-    )
-    return Bytes() if logical in texts or types.is_fixed_size_binary(logical) else None
+    return Bytes() if is_text(logical) or is_bytes(logical) else None
 
 
 def compare(symbol: str, left: Keys, right: Any) -> np.ndarray:

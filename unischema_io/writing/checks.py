@@ -4,13 +4,13 @@ import pyarrow as pa
 
 from unischema_io.errors import INDEX, DatasetError, SchemaError
 from unischema_io.formats import writer_for
-from unischema_io.inference import merge_schemas, schema_difference
 from unischema_io.schema import Unischema
 from unischema_io.storage.commits import Commit, Description
 from unischema_io.storage.folder import DatasetFolder, is_note
 from unischema_io.storage.listing import describe_paths
 from unischema_io.storage.manifest import Manifest
 from unischema_io.storage.partitions import check_partition_field
+from unischema_io.writing.evolution import merge_schemas, schema_difference
 from unischema_io.writing.task import WriteTask
 
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from unischema_io.codecs.columns import of_series
 from unischema_io.errors import EncodeError
-from unischema_io.named_tuples import Record
+from unischema_io.named_tuples import Record, as_mapping
 from unischema_io.schema import Unischema
 from unischema_io.writing.frames import frame_columns, is_frame
 
@@ -40,14 +40,6 @@ class Chunk:
 def refusal(row: int, reason: str, partition: int | None) -> EncodeError:
     place = f"row {row}" if partition is None else f"row {row} of partition {partition}"
     return EncodeError(f"Cannot write {place}: {reason}")
-
-
-def as_mapping(item: Any) -> Mapping[str, Any] | None:
-    """A dict, a named tuple or a Spark row, by its names."""
-    if isinstance(item, Mapping):
-        return item
-    as_dict = getattr(item, "_asdict", None) or getattr(item, "asDict", None)
-    return as_dict() if as_dict else None
 
 
 def columns_in(item: Any) -> Mapping[str, Any] | None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from unischema_io.arguments import first_repeat
 from unischema_io.codecs.columns import of_series
 from unischema_io.errors import SchemaError
 
@@ -25,8 +26,6 @@ def frame_columns(frame: Any) -> dict[str, Any]:
         default = "index" if index.nlevels == 1 else f"level_{level}"
         columns.append((default if name is None else str(name), values))
     columns += [(str(name), values) for name, values in frame.items()]
-    names = [name for name, _ in columns]
-    if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
+    if (twice := first_repeat(name for name, _ in columns)) is not None:
         raise SchemaError(f"The frame has {twice!r} twice among its columns and index. Rename one of them.")
     return {name: of_series(values) for name, values in columns}

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from unischema_io.codecs.types import is_list
+from unischema_io.codecs.types import is_bytes, is_list, is_text
 from unischema_io.errors import DatasetError, NoDataAvailableError, SchemaError
 from unischema_io.formats import format_of, reader_for
 from unischema_io.formats.base import FileListing, FormatReader
@@ -31,8 +31,8 @@ from unischema_io.writing.task import WriteSummary
 
 _FAMILIES = (
     (pa.types.is_integer, pa.types.is_decimal),
-    (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_binary_view, pa.types.is_fixed_size_binary),
-    (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view),
+    (is_bytes,),
+    (is_text,),
     (pa.types.is_timestamp,),
     (pa.types.is_date,),
 )
@@ -226,10 +226,7 @@ def _piece_table(found: _Inspected, stored: pa.Schema, url: str) -> pa.Table:
 
 
 def _fits(actual: pa.DataType, wanted: pa.DataType) -> bool:
-    """Whether a reader's cast keeps each value or fails.
-
-    Spark, for one, has no unsigned or fixed-size types.
-    """
+    """Whether a cast keeps each value or fails. Spark, for one, has no unsigned or fixed-size types."""
     if actual == wanted or pa.types.is_null(actual):
         return True
     if pa.types.is_dictionary(actual):

@@ -11,9 +11,9 @@ import pyarrow as pa
 from unischema_io.cores import usable_cores
 from unischema_io.errors import SchemaError
 from unischema_io.inference import infer_schema
-from unischema_io.named_tuples import Record
+from unischema_io.named_tuples import Record, as_mapping
 from unischema_io.schema import Unischema
-from unischema_io.writing.chunks import Columns, as_mapping, batch_columns, columns_in, size_of, snapshot
+from unischema_io.writing.chunks import Columns, batch_columns, columns_in, size_of, snapshot
 from unischema_io.writing.encoding import encode_batches, is_compressed
 from unischema_io.writing.frames import frame_columns, is_frame
 from unischema_io.writing.partition import write_encoded

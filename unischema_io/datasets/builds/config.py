@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from unischema_io.arguments import did_you_mean
-from unischema_io.datasets.opening import read_document
+from unischema_io.datasets.documents import read_document
 from unischema_io.errors import ConfigError
 from unischema_io.storage.store import scheme_of
 

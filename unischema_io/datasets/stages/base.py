@@ -133,15 +133,6 @@ def unknown_key(key: Any, known: Iterable[Any], kind: str = "key") -> KeyError:
     )
 
 
-def first_repeat(keys: Iterable[str]) -> str | None:
-    seen: set[str] = set()
-    for key in keys:
-        if key in seen:
-            return key
-        seen.add(key)
-    return None
-
-
 def as_calls(examples: Iterable[Any]) -> Iterator[Callable[[], Any]]:
     """Finished examples in the deferred form."""
     return map(partial(partial, _same), examples)

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from unischema_io.datasets.stages.base import Stage, Streaming, first_repeat
+from unischema_io.arguments import first_repeat
+from unischema_io.datasets.stages.base import Stage, Streaming
 from unischema_io.readers.planning import order
 
 _DRAWS_AT_ONCE = 1024

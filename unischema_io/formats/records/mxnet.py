@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io.codecs import CompressedImageCodec, codec_for
-from unischema_io.codecs.columns import refuse, show
+from unischema_io.codecs.faults import refuse, show
 from unischema_io.codecs.mxnet import CODES, MxnetArrayCodec
 from unischema_io.codecs.types import is_bytes, is_text
 from unischema_io.errors import CellError, EncodeError, SchemaError

@@ -10,7 +10,8 @@ from typing import Any
 import pyarrow as pa
 
 from unischema_io import arrays
-from unischema_io.codecs.columns import CONVERSION_ERRORS
+from unischema_io.arguments import unique_keys
+from unischema_io.codecs.faults import CONVERSION_ERRORS
 from unischema_io.codecs.types import is_list
 from unischema_io.errors import DecodeError
 from unischema_io.formats.text.findings import Findings, Kind
@@ -170,10 +171,7 @@ def _load(rows: Rows, row: int) -> dict[str, Any]:
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        keys = [key for key, _ in pairs]
-        raise ValueError(f"it has the key {next(key for key in keys if keys.count(key) > 1)!r} twice")
+    found = unique_keys(pairs)
     "".join(found).encode()  # Half of a surrogate pair cannot name a column.
     return found
 
