@@ -56,7 +56,7 @@ dist: $(DONE)/packaging
 	@scripts/system-packages.sh "$(PYTHON)"
 	rm -rf dist build/dist
 	$(BIN)/python -m build --quiet --outdir build/dist
-	PATH="$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/dist/*.whl
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir dist build/dist/*.whl
 	mv build/dist/*.tar.gz dist/
 
 # mypy reads the types of the packages that the tests install.

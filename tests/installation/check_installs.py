@@ -45,6 +45,8 @@ def clone(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def packaged(clone):
+    (clone / ".venv").symlink_to(ROOT / ".venv")  # It has the same tools, from the same rule.
+    (clone / ".git" / "info" / "exclude").write_text(".venv")
     succeeds(shell(block_with("make dist"), clone))
 
 
