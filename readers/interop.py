@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from unischema_io.arrays import allocate, wrap
+from unischema_io.arrays import allocate, view, wrap
 from unischema_io.codecs import ListCodec, ScalarCodec, SparseCodec, codec_for
 from unischema_io.codecs.base import Codec
 from unischema_io.codecs.columns import with_nulls
@@ -116,7 +116,8 @@ def _as_arrow(field: UnischemaField, column: Any) -> pa.Array:
     is_plain = field.dtype.kind in "biuf" and not isinstance(field.codec, SparseCodec)
     if not is_plain or None in field.shape or 0 in field.shape:
         codec = _codec_for_sql(field)
-        return codec.logical_column(field, codec.encode_column(field, column))
+        array = codec.logical_column(field, codec.encode_column(field, column))
+        return _as_pairs(array, field.dtype) if field.dtype.kind == "c" else array
     if column.dtype == object:  # A row reader's column that has nulls.
         column = conform(field, column.tolist())
     items = np.asarray(column).ravel()
@@ -128,6 +129,15 @@ def _as_arrow(field: UnischemaField, column: Any) -> pa.Array:
         nulls = None if axis or holes is None else wrap(np.asarray(holes.reshape(len(holes), -1).all(1)))
         array = pa.FixedSizeListArray.from_arrays(array, field.shape[axis], mask=nulls)
     return array
+
+
+def _as_pairs(array: pa.Array, dtype: np.dtype) -> pa.Array:
+    """Arrow has no complex numbers, so the bytes of each become a struct of `real` and `imag`."""
+    if isinstance(array, pa.ListArray):
+        return pa.ListArray.from_arrays(array.offsets, _as_pairs(array.values, dtype), mask=array.is_null())
+    numbers = view(array, dtype)
+    parts = [wrap(numbers.real.copy()), wrap(numbers.imag.copy())]
+    return pa.StructArray.from_arrays(parts, ["real", "imag"], mask=array.is_null())
 
 
 def _codec_for_sql(field: UnischemaField) -> Codec:

@@ -1,6 +1,7 @@
 """Columns of any other Arrow type, whose cells are Python objects."""
 
 from collections.abc import Mapping
+from datetime import date, datetime, time
 from decimal import Decimal
 from itertools import pairwise
 from typing import Any
@@ -8,17 +9,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from unischema_io.arrays import wrap
+from unischema_io.arrays import view, wrap
 from unischema_io.codecs.checked import CheckedCodec
 from unischema_io.codecs.columns import find_nulls, objects, offsets_of, select
-from unischema_io.codecs.exact import exactly, numpy_type_of
-from unischema_io.codecs.faults import among_present, each_cell, owner, renumbered, show, whole_column
+from unischema_io.codecs.exact import exactly, is_period, numpy_type_of
+from unischema_io.codecs.faults import among_present, each_cell, owner, refuse, renumbered, show, whole_column
 from unischema_io.codecs.nesting import unnest
 from unischema_io.codecs.scalar import ScalarCodec
 from unischema_io.codecs.types import arrow_type_of, is_bytes, is_list, is_text, type_to_text
 from unischema_io.errors import CellError
 from unischema_io.fields import UnischemaField
 from unischema_io.named_tuples import as_mapping
+
+_DAY_NANOSECONDS = 86_400 * 10**9
 
 
 class ArrowCodec(CheckedCodec):
@@ -53,6 +56,8 @@ class ArrowCodec(CheckedCodec):
                 column = pa.LargeListArray.from_arrays(wrap(offsets), _encode(kind.value_field, items))
             return whole_column(lambda part: part.cast(kind), column)
         cells = _to_python(values) if isinstance(values, pa.Array) else list(values)
+        if kind == pa.time64("ns"):
+            return _encode_nanoseconds(cells)
         if pa.types.is_struct(kind):
             return _encode_structs(kind, cells)
         if pa.types.is_map(kind):
@@ -113,6 +118,17 @@ def _encode_maps(kind: pa.MapType, cells: list[Any]) -> pa.Array:
     return pa.MapArray.from_arrays(wrap(offsets).cast(pa.int32()), keys, items, type=kind)
 
 
+def _encode_nanoseconds(cells: list[Any]) -> pa.Array:
+    """Times of day, each a `datetime.time` or the time since midnight."""
+
+    def since_midnight(cell: Any) -> Any:
+        return datetime.combine(date.min, cell) - datetime.min if isinstance(cell, time) else cell
+
+    counts = exactly(each_cell(since_midnight, cells), np.dtype("m8[ns]")).view(np.int64)
+    refuse((counts < 0) | (counts >= _DAY_NANOSECONDS), lambda at: f"{show(cells[at])} is not within a day")
+    return wrap(counts).view(pa.time64("ns"))
+
+
 def _check_unchanged(pair: tuple[Any, Any]) -> None:
     if pair[0] != pair[1]:
         raise CellError(0, f"{show(pair[0])} would change to {show(pair[1])}")
@@ -137,8 +153,10 @@ def _to_python(column: pa.Array) -> list[Any]:
             flat = list(zip(*map(_to_python, items.flatten()), strict=True)) if is_map else _to_python(items)
         cells = [flat[a:b] for a, b in pairwise(offsets.tolist())]
         return list(map(_as_dict, cells)) if is_map else cells
+    if kind == pa.time64("ns"):
+        return list(view(column, np.dtype("m8[ns]")))
     if (dtype := numpy_type_of(kind)) is not None and dtype.kind in "Mm":
-        if getattr(kind, "unit", None) == "ns":
+        if getattr(kind, "unit", None) == "ns" or is_period(kind):
             return list(exactly(column, dtype))
         try:
             return column.to_pylist()

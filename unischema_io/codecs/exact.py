@@ -17,6 +17,9 @@ _FIXED_WIDTH: dict[int, np.dtype] = {
     pa.from_numpy_dtype(code).id: np.dtype(code)
     for code in ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
 }
+PERIOD = "pandas.period"
+_PERIOD_UNITS = {"Y-DEC": "Y", "min": "m", **{unit: unit for unit in ("M", "D", "h", "s", "ms", "us", "ns")}}
+_PERIOD_UNITS |= {"A-DEC": "Y", "H": "h", "T": "m", "S": "s", "L": "ms", "U": "us", "N": "ns"}  # Before 2.2.
 _NULL_ITEM = "holds a null or masked item, which only ListCodec can store"
 
 
@@ -28,7 +31,18 @@ def numpy_type_of(kind: pa.DataType) -> np.dtype | None:
         return np.dtype(f"m8[{kind.unit}]")
     if pa.types.is_date(kind):
         return np.dtype("M8[D]" if kind == pa.date32() else "M8[ms]")
+    if is_period(kind):
+        return period_type(kind.freq)
     return _FIXED_WIDTH.get(kind.id)
+
+
+def is_period(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.BaseExtensionType) and kind.extension_name == PERIOD
+
+
+def period_type(frequency: str) -> np.dtype | None:
+    """The dtype that counts as pandas' periods of this frequency do. Quarters and weeks have none."""
+    return np.dtype(f"M8[{_PERIOD_UNITS[frequency]}]") if frequency in _PERIOD_UNITS else None
 
 
 def to_numpy(column: pa.Array, dtype: np.dtype) -> np.ndarray:

@@ -1,10 +1,13 @@
 """The field that reads a column which another tool stored."""
 
+import json
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from unischema_io.codecs.arrow import ArrowCodec, scalar_type_of
+from unischema_io.codecs.exact import PERIOD, is_period, period_type
 from unischema_io.codecs.lists import ListCodec
 from unischema_io.codecs.scalar import ScalarCodec
 from unischema_io.codecs.types import is_list
@@ -43,6 +46,8 @@ def shape_and_item(kind: pa.DataType) -> tuple[tuple[int | None, ...], pa.DataTy
 
 def field_of_stored(column: pa.Field) -> UnischemaField:
     """A field whose stored type is the column's own, but for dictionaries and views."""
+    if (period := _period_of(column)) is not None:
+        return UnischemaField(column.name, period, (), ScalarCodec(pa.int64()), column.nullable)
     kind = plain_type(column.type)
     shape, item = shape_and_item(kind)
     dtype = scalar_type_of(item)
@@ -53,3 +58,13 @@ def field_of_stored(column: pa.Field) -> UnischemaField:
     if make().storage_type(field) != kind:
         return field._replace(codec=make(kind))
     return field._replace(codec=ListCodec()) if shape else field
+
+
+def _period_of(column: pa.Field) -> np.dtype | None:
+    """Until pandas has registered its types, pyarrow gives their description as metadata."""
+    if is_period(column.type):
+        return period_type(column.type.freq)
+    metadata = column.metadata or {}
+    if column.type != pa.int64() or metadata.get(b"ARROW:extension:name") != PERIOD.encode():
+        return None
+    return period_type(json.loads(metadata[b"ARROW:extension:metadata"])["freq"])

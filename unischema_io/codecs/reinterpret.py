@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io.codecs import CompressedImageCodec, ListCodec, ScalarCodec, TensorCodec, codec_for
+from unischema_io.codecs.converting import ConvertingCodec
 from unischema_io.codecs.registry import UnknownCodec, codec_name
 from unischema_io.codecs.tensor import has_header
 from unischema_io.codecs.types import is_bytes, is_text
@@ -12,9 +13,9 @@ from unischema_io.fields import UnischemaField
 
 
 def reinterpret(stored: UnischemaField, given: UnischemaField) -> UnischemaField:
-    """The field that reads the column of `stored`, with the codec or shape of `given` if that is news."""
+    """The field that reads the column of `stored`, with whatever `given` says that is news."""
     if given.codec is None and given.shape in ((), stored.shape):
-        return stored
+        return _in_type_of(given, stored)
     before = codec_for(stored)
     column = before.storage_type(stored)
     is_opaque = isinstance(before, ScalarCodec) and stored.numpy_dtype is np.bytes_
@@ -39,6 +40,25 @@ def reinterpret(stored: UnischemaField, given: UnischemaField) -> UnischemaField
             field = field._replace(codec=ListCodec(column))
         if isinstance(before, TensorCodec) and not _same_layout(stored, field):
             raise _misfit(stored, given)
+        field = _in_type_of(given, field)
+    if not _fits(field, stored):
+        raise _misfit(stored, given)
+    return field
+
+
+def _in_type_of(given: UnischemaField, stored: UnischemaField) -> UnischemaField:
+    """The field that converts the values of `stored`, and refuses one that would change."""
+    if given.dtype_name in (stored.dtype_name, stored.dtype_name.partition("[")[0], "object"):
+        return stored
+    before = codec_for(stored)
+    column = before.storage_type(stored)
+    # A time's column may be bare counts, which must not be taken for another unit's.
+    if isinstance(before, ScalarCodec | ListCodec) and stored.dtype.kind not in "Mm":
+        field = stored._replace(numpy_dtype=given.numpy_dtype, codec=type(before)(column))
+    elif isinstance(before, TensorCodec) and {given.dtype.kind, stored.dtype.kind} <= set("biufc"):
+        field = stored._replace(numpy_dtype=given.numpy_dtype, codec=ConvertingCodec(stored.dtype.name))
+    else:
+        raise _misfit(stored, given)
     if not _fits(field, stored):
         raise _misfit(stored, given)
     return field

@@ -1,0 +1,116 @@
+"""Values that a nearer Python or Arrow type would change."""
+
+import datetime
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from unischema_io import (
+    ArrowCodec,
+    DecodeError,
+    EncodeError,
+    ListCodec,
+    SchemaError,
+    Unischema,
+    UnischemaField,
+    col,
+    make_batch_reader,
+    make_reader,
+    write_dataset,
+)
+
+
+def cells(url, **options):
+    return [row.x for row in make_reader(url, shuffle=False, **options)]
+
+
+def test_a_time_of_day_keeps_its_nanoseconds(tmp_path):
+    times = pa.array([1, None, 86_400 * 10**9 - 1], pa.time64("ns"))
+    table = pa.table({"x": times, "inside": pa.StructArray.from_arrays([times], ["at"])})
+    pq.write_table(table, tmp_path / "a.parquet")
+    write_dataset(make_reader(tmp_path / "a.parquet", shuffle=False), tmp_path / "copy")
+    assert cells(tmp_path / "copy") == [
+        np.timedelta64(1, "ns"),
+        None,
+        np.timedelta64(86_400 * 10**9 - 1, "ns"),
+    ]
+    assert pa.table(make_reader(tmp_path / "copy", shuffle=False)).equals(table)
+    assert len(cells(tmp_path / "copy", predicate=col("x") > datetime.time(0))) == 2
+
+
+def test_a_time_of_day_is_written_from_a_time_and_lies_within_a_day(tmp_path):
+    schema = Unischema("times", [UnischemaField("x", object, (), ArrowCodec(pa.time64("ns")))])
+    write_dataset([{"x": datetime.time(1, 0, 0, 5)}], tmp_path / "good", schema)
+    assert cells(tmp_path / "good") == [np.timedelta64(3600 * 10**6 + 5, "us")]
+    for bad in (np.timedelta64(24, "h"), datetime.time(1, tzinfo=datetime.timezone.utc)):
+        with pytest.raises(EncodeError, match="'x'"):
+            write_dataset([{"x": bad}], tmp_path / "bad", schema)
+
+
+@pytest.mark.parametrize(
+    "start", ["2020", "2020-03", "2020-03-04", "2020-03-04T05:06", "2020-03-04T05:06:07"]
+)
+def test_periods_come_back_as_times_of_their_unit(tmp_path, start):
+    frame = pd.DataFrame({"x": [pd.Period(start), pd.NaT]})
+    write_dataset(frame, tmp_path / "frame")
+    write_dataset(pa.table(frame), tmp_path / "table")
+    frame.to_parquet(tmp_path / "plain")
+    for url in tmp_path.iterdir():
+        assert repr(cells(url)) == repr([np.datetime64(start), None])
+        assert len(cells(url, predicate=col("x") == np.datetime64(start))) == 1
+
+
+def test_periods_are_read_alike_without_pandas(tmp_path):
+    pd.DataFrame({"x": [pd.Period("2020-03")]}).to_parquet(tmp_path / "a.parquet")
+    program = "import unischema_io; print(next(unischema_io.make_reader('a.parquet')).x)"
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path) == b"2020-03\n"
+
+
+def test_periods_without_a_unit_are_refused(tmp_path):
+    with pytest.raises(SchemaError, match="start_time"):
+        write_dataset(pd.DataFrame({"x": [pd.Period("2020Q2")]}), tmp_path)
+
+
+@pytest.mark.parametrize("format", ["tfrecord", "parquet"])
+@pytest.mark.parametrize(
+    ("values", "codec", "stored", "asked"),
+    [
+        ([1, 255], None, (), ()),
+        ([[1, 2, 3, 4], [5, 6, 7, 255]], None, (4,), (4,)),
+        ([[1, 2, 3, 4], [5, 6, 7, 255]], None, (4,), (2, 2)),
+        ([[1], [2, 255]], None, (None,), (None,)),
+        ([[1], [2, 255]], ListCodec(), (None,), (None,)),
+        ([[1, 2, 3, 4], [5, 6, 7, 255]], ListCodec(), (None,), (2, 2)),
+    ],
+)
+def test_a_field_is_read_in_the_type_asked_for(tmp_path, format, values, codec, stored, asked):
+    schema = Unischema("wide", [UnischemaField("x", np.int64, stored, codec)])
+    write_dataset([{"x": value} for value in values], tmp_path / "wide", schema, format=format)
+    narrow = {"schema_fields": [UnischemaField("x", np.uint8, asked)], "shuffle": False}
+    write_dataset(make_reader(tmp_path / "wide", **narrow), tmp_path / "copy", format=format)
+    for found in (make_reader(tmp_path / "wide", **narrow), make_reader(tmp_path / "copy", shuffle=False)):
+        assert [(row.x.dtype, row.x.ndim, row.x.ravel().tolist()) for row in found] == [
+            (np.uint8, len(asked), np.ravel(value).tolist()) for value in values
+        ]
+    with pytest.raises(DecodeError, match="255 would change"):
+        cells(tmp_path / "wide", schema_fields=[UnischemaField("x", np.int8, asked)])
+
+
+def test_bytes_are_read_as_the_text_asked_for_and_never_as_a_number(tmp_path):
+    write_dataset({"x": ["é".encode()]}, tmp_path, format="tfrecord")
+    assert cells(tmp_path, schema_fields=[UnischemaField("x", str)]) == ["é"]
+    with pytest.raises(SchemaError, match="cannot read"):
+        cells(tmp_path, schema_fields=[UnischemaField("x", np.int64)])
+
+
+def test_complex_numbers_are_pairs_in_an_arrow_stream(tmp_path):
+    write_dataset({"x": [1 + 2j, None], "many": [np.array([3j], np.complex64), None]}, tmp_path)
+    assert pa.table(make_batch_reader(tmp_path, shuffle=False)).to_pylist() == [
+        {"x": {"real": 1, "imag": 2}, "many": [{"real": 0, "imag": 3}]},
+        {"x": None, "many": None},
+    ]
