@@ -1,20 +1,19 @@
 """What the framework adapters share: passes that can be repeated, their state, and what a tensor can hold."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from unischema_io.arguments import whole_number
 from unischema_io.errors import DatasetError
 from unischema_io.readers.blocks import Convert, Form
+from unischema_io.readers.closing import Closing
 from unischema_io.readers.ranks import process_group
 from unischema_io.readers.readable import Readable
 
-Self = TypeVar("Self", bound="Adapter")
 
-
-class Adapter:
+class Adapter(Closing):
     """Each pass is a new epoch, also after a loop was left early. A look at one batch is no pass.
 
     It shares its position with the reader, which still yields its own rows or batches when iterated directly.
@@ -38,12 +37,6 @@ class Adapter:
 
     def __bool__(self) -> bool:
         return True
-
-    def __enter__(self: Self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         """Close the reader."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from unischema_io.readers.blocks import Block, Convert
+from unischema_io.readers.blocks import Block, Convert, Form
 from unischema_io.readers.decode import Decoder
 from unischema_io.readers.diagnostics import Diagnostics
 from unischema_io.readers.options import ReaderOptions
@@ -25,6 +25,10 @@ class Output(NamedTuple):
     seed: int
     defers_colour: bool = False
     is_row_reader: bool = False  # Its transform gets rows, also where an adapter takes batches.
+
+    @classmethod
+    def of(cls, form: Form, seed: int, is_row_reader: bool) -> "Output":
+        return cls(form.convert, not form.batched, seed, form.defers_colour, is_row_reader)
 
 
 class Finisher:

@@ -1,16 +1,17 @@
-"""What an adapter needs of a reader. `Reader` describes each member."""
+"""What all kinds of reader have in common. `Reader` describes each member."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 from unischema_io.readers.blocks import Form
+from unischema_io.readers.closing import Closing
 from unischema_io.readers.ngram import NGram
 from unischema_io.readers.options import ReaderOptions
 from unischema_io.schema import Unischema
 
 
 class Readable(Protocol):
-    """A reader, or a mix of readers."""
+    """What an adapter needs of a reader, a pipe or a mix."""
 
     form: Form
     batched_output: bool
@@ -53,3 +54,14 @@ class Readable(Protocol):
     def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
 
     def close(self) -> None: ...
+
+
+class BaseReader(Closing, Iterator[Any]):
+    """Makes a `Readable` a sized iterator and a context manager."""
+
+    def __len__(self: Readable) -> int:
+        """The items that this rank yields in the pass; after `load_state_dict`, in the rest of it."""
+        return self.count(self.form)
+
+    def __bool__(self) -> bool:
+        return True  # Otherwise `if reader:` would count the rows, or raise.

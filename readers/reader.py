@@ -26,6 +26,7 @@ from unischema_io.readers.planning.plan import Layout, Ordering, Stretch
 from unischema_io.readers.planning.position import Position, Route
 from unischema_io.readers.prefetch import Prefetcher
 from unischema_io.readers.ranks import resolve_shard
+from unischema_io.readers.readable import BaseReader
 from unischema_io.readers.sources import open_source, pin_files
 from unischema_io.schema import Unischema
 
@@ -40,7 +41,7 @@ def open_reader(source: Any, batch_size: int | None = None, rows: bool = False, 
     return Reader(Engine(catalog, options, Diagnostics()), shard, batch_size, rows)
 
 
-class Reader(Iterator[Any]):
+class Reader(BaseReader):
     """Yields rows or batches as named tuples. No row is read and no thread runs until first needed."""
 
     def __init__(self, engine: Engine, shard: tuple[int, int], batch_size: int | None, rows: bool) -> None:
@@ -110,13 +111,6 @@ class Reader(Iterator[Any]):
             "requests": store.requests,
         }
 
-    def __len__(self) -> int:
-        """The items that this rank yields in the pass; after `load_state_dict`, in the rest of it."""
-        return self.count(self.form)
-
-    def __bool__(self) -> bool:
-        return True
-
     def __next__(self, form: Form | None = None) -> Any:
         with self._lock:
             if (form or self.form) is not self._form:
@@ -135,12 +129,6 @@ class Reader(Iterator[Any]):
         from unischema_io.readers.interop import to_arrow
 
         return to_arrow(self).__arrow_c_stream__(requested_schema)
-
-    def __enter__(self) -> "Reader":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         """Stop the workers and free what they hold. The state can still be saved."""
@@ -259,10 +247,7 @@ class Reader(Iterator[Any]):
 
     @property
     def _output(self) -> Output:
-        form = self._form
-        return Output(
-            form.convert, not form.batched, self._ordering.seed, form.defers_colour, not self.batched_output
-        )
+        return Output.of(self._form, self._ordering.seed, not self.batched_output)
 
     def _layout(self, form: Form, engine: Engine) -> Layout:
         batch_size = (form.batch_size or engine.row_group_batch_size) if form.batched else None

@@ -23,9 +23,8 @@ def make_reader(source: Any, **options: Any) -> Reader | PipeReader:
     those of `ReaderOptions`. Over all ranks, every selected row comes exactly once an epoch, in an order that
     depends on the data, the options, the seed and the epoch alone.
     """
-    checked = ReaderOptions.from_keywords(options)
     if isinstance(source, SageMakerPipe):
-        return PipeReader(source, checked, None, rows=True)
+        return PipeReader(source, ReaderOptions.from_keywords(options), None, rows=True)
     return open_reader(source, rows=True, **options)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from unischema_io.codecs import CompressedImageCodec, codec_for
+from unischema_io.codecs.image import image_fields
 from unischema_io.formats.catalog import Catalog
 from unischema_io.formats.unify import widened
 from unischema_io.readers.budget import Budget
@@ -41,9 +41,8 @@ class Cache:
         """`columns` are those that are yielded, and `tested` those of the predicate."""
         self._catalog, self._options, self._diagnostics = catalog, options, diagnostics
         files = file_keys(catalog.store, catalog.listings, catalog.format, catalog.format_options)
-        if (
-            catalog.format != "parquet"
-        ):  # Such a file is parsed by a schema that the other files have a say in.
+        if catalog.format != "parquet":
+            # Such a file is parsed by a schema that the other files have a say in.
             schema = digest(catalog.schema.to_json())
             files = [digest(file, schema) for file in files]
         self._dataset = digest(files, _hashed(catalog.index_in_file), _hashed(catalog.first_row_id))
@@ -57,13 +56,13 @@ class Cache:
 
     def keep_pixels(self, stored: Unischema, decoder: Decoder) -> None:
         """Have the decoder take its images from the cache."""
-        if not _image_fields(self._catalog.schema):
+        if not image_fields(self._catalog.schema.fields):
             raise ValueError(
                 "cache_decoded keeps the pixels of CompressedImageCodec fields, and the dataset has none. "
                 "cache_type alone caches every stored column."
             )
         rows = int((self._catalog.first_row_id + self._catalog.rows).max(initial=0))
-        for name in _image_fields(stored):
+        for name in image_fields(stored.fields):
             field = stored.fields[name]
             pipeline = decoder.images.get(name) or ImagePipeline(field, [])
             kind = digest("pixels", name, pipeline.split()[0].key)
@@ -95,12 +94,6 @@ class Cache:
         self._space.close()
         if isinstance(self._catalog.reader, CachedListings):
             self._catalog.reader.space.close()
-
-
-def _image_fields(schema: Unischema) -> list[str]:
-    return [
-        name for name, field in schema.fields.items() if isinstance(codec_for(field), CompressedImageCodec)
-    ]
 
 
 def _hashed(numbers: np.ndarray) -> str:

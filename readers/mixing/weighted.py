@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,11 +12,11 @@ from unischema_io.fields import UnischemaField
 from unischema_io.readers.blocks import Form
 from unischema_io.readers.mixing.batching import batch_of
 from unischema_io.readers.mixing.draws import Draws
-from unischema_io.readers.readable import Readable
+from unischema_io.readers.readable import BaseReader, Readable
 from unischema_io.schema import Unischema
 
 
-class WeightedSamplingReader(Iterator[Any]):
+class WeightedSamplingReader(BaseReader):
     """Draws each row or batch from one of `readers`, and ends when the reader drawn has ended.
 
     The draws depend on `seed` alone, so they are the same on every rank and in every pass. An adapter that
@@ -57,13 +57,6 @@ class WeightedSamplingReader(Iterator[Any]):
         """Those of each reader, and how many items each has given."""
         return {"readers": [reader.diagnostics for reader in self.readers], "items": list(self._taken)}
 
-    def __len__(self) -> int:
-        """The items that this rank yields in the pass; after `load_state_dict`, in the rest of it."""
-        return self.count(self.form)
-
-    def __bool__(self) -> bool:
-        return True
-
     def __next__(self, form: Form | None = None) -> Any:
         with self._lock:
             form = form or self.form
@@ -82,12 +75,6 @@ class WeightedSamplingReader(Iterator[Any]):
             return item
 
     take = __next__  # For adapters: the next item, in their form.
-
-    def __enter__(self) -> "WeightedSamplingReader":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         """Close every reader."""

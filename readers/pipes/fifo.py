@@ -1,6 +1,7 @@
 """A channel, and the FIFO of one of its epochs."""
 
 import errno
+import fcntl
 import os
 import select
 import threading
@@ -125,7 +126,5 @@ class Fifo:
 
 def _widen(descriptor: int) -> None:
     """Lets the writer run a block ahead, where the system allows it."""
-    import fcntl
-
     with suppress(AttributeError, OSError):
         fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _BLOCK)

@@ -4,7 +4,7 @@ import secrets
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from unischema_io.readers.pipes.supply import Supply
 from unischema_io.readers.planning import order
 from unischema_io.readers.pool import Pool
 from unischema_io.readers.prefetch import Task
+from unischema_io.readers.readable import BaseReader
 from unischema_io.schema import Unischema
 
 _DEFAULT_BATCH_SIZE = 1024
@@ -34,7 +35,7 @@ class _Block(NamedTuple):
     done: Future[tuple[list[Any], int]]
 
 
-class PipeReader(Iterator[Any]):
+class PipeReader(BaseReader):
     """As `Reader`, without shards, resume and `len`. A FIFO is opened when a row or the schema is needed."""
 
     cur_shard, shard_count, ngram = 0, 1, None
@@ -73,12 +74,6 @@ class PipeReader(Iterator[Any]):
         """As `Reader.diagnostics`. The time of the stage "read" includes waiting for the writer."""
         return {**self._channel.diagnostics.report(), "bytes_read": self._channel.bytes_read}
 
-    def __len__(self) -> int:
-        return self.count(self.form)
-
-    def __bool__(self) -> bool:
-        return True
-
     def __next__(self, form: Form | None = None) -> Any:
         with self._lock:
             if not self._finalizer.alive:
@@ -89,12 +84,6 @@ class PipeReader(Iterator[Any]):
             return item
 
     take = __next__
-
-    def __enter__(self) -> "PipeReader":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         """Close the FIFO, and stop the workers."""
@@ -169,9 +158,7 @@ class PipeReader(Iterator[Any]):
     def _top_up(self) -> None:
         """Waits only while there is nothing to hand out. Raises StopIteration at the end of the pass."""
         form, size, last_batch = self._form, _step_rows(self._form), self.options.last_batch
-        output = Output(
-            form.convert, not form.batched, self._seed, form.defers_colour, not self.batched_output
-        )
+        output = Output.of(form, self._seed, not self.batched_output)
         while len(self._blocks) < self._in_flight:
             with self._channel.diagnostics.timing("wait"):
                 stored = self._supply.take(size, self._block_steps, waits=not self._blocks)

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from unischema_io.readers.closing import Closing
 from unischema_io.readers.readable import Readable
 from unischema_io.readers.reader import Reader
 from unischema_io.readers.recipe import Recipe
@@ -49,7 +50,7 @@ def tf_tensors(reader: Readable, shuffling_queue_capacity: int = 0, min_after_de
     return tf.compat.v1.data.make_one_shot_iterator(dataset).get_next()
 
 
-class ReaderDataset(tf.data.Dataset):
+class ReaderDataset(Closing, tf.data.Dataset):
     """What `make_tf_dataset` gives. Keep it for its state, since `map` and the like give plain datasets."""
 
     def __init__(self, passes: Passes) -> None:
@@ -65,12 +66,6 @@ class ReaderDataset(tf.data.Dataset):
     def __iter__(self) -> Any:
         self._passes.is_direct = True
         return super().__iter__()
-
-    def __enter__(self) -> "ReaderDataset":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         """Close the reader."""

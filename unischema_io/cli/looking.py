@@ -60,13 +60,16 @@ def inspect(url: str, html: Path | None, as_json: bool, **given: Any) -> None:
 @options.as_json
 def head(url: str, rows: int, columns: tuple[str, ...], as_json: bool, **where: Any) -> None:
     """Print the first rows of URL, decoded. --json gives whole values, and of an image its shape."""
-    from unischema_io.inspection.reading import first_rows, image_fields
+    from unischema_io.codecs.image import image_fields
+    from unischema_io.inspection.reading import first_rows
     from unischema_io.inspection.values import brief, jsonable
 
     schema, found = first_rows(url, rows, schema_fields=columns or None, **where)
     if as_json:
         for row in found:
-            row.update({n: {"shape": row[n].shape} for n in image_fields(schema) if row[n] is not None})
+            row.update(
+                {n: {"shape": row[n].shape} for n in image_fields(schema.fields) if row[n] is not None}
+            )
         show(jsonable(found), True, ())
         return
     lines = table([list(schema.fields), *([brief(value) for value in row.values()] for row in found)])
@@ -121,7 +124,7 @@ def verify(url: str, as_json: bool, **given: Any) -> None:
 @options.as_json
 def bench(url: str, batch_size: int, by_row: bool, columns: Any, as_json: bool, **given: Any) -> None:
     """Read URL as training would, for as many epochs as fit the time, and say what holds it up."""
-    from unischema_io.inspection.reading import measure_dataset
+    from unischema_io.inspection.measuring import measure_dataset
 
     report = measure_dataset(url, None if by_row else batch_size, schema_fields=columns or None, **given)
     stages = [

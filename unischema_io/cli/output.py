@@ -14,9 +14,9 @@ from unischema_io.messages import printable
 def show(report: Any, as_json: bool, lines: Iterable[str]) -> None:
     """Print a command's result as JSON, or as its lines."""
     text = json.dumps(report, indent=2, allow_nan=False) if as_json else "\n".join(map(printable, lines))
-    encoding = sys.stdout.encoding
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        print(text, flush=True)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit.
         sys.exit(128 + signal.SIGPIPE)

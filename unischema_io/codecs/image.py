@@ -1,5 +1,6 @@
 """Images as JPEG or PNG files, one per cell."""
 
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
@@ -72,3 +73,8 @@ class CompressedImageCodec(CheckedCodec):
 
     def decode_column(self, field: UnischemaField, column: pa.Array, share: Share = work_alone) -> np.ndarray:
         return around_nulls(column, lambda present, _: self.decode_present(field, present, share))
+
+
+def image_fields(fields: Mapping[str, UnischemaField]) -> list[str]:
+    """The names of the fields that hold image files."""
+    return [name for name, field in fields.items() if isinstance(field.codec, CompressedImageCodec)]

@@ -47,7 +47,9 @@ def inspect_dataset(
     """
     catalog = open_catalog(source, **where)
     labels = list(catalog.schema.create_schema_view(label or []).fields)
-    schema = catalog.schema.create_schema_view([*columns, *labels]) if columns else catalog.schema
+    schema = catalog.schema
+    if columns:
+        schema = schema.create_schema_view([*schema.create_schema_view(columns).fields, *labels])
     total = int(catalog.rows.sum())
     gathered = [ColumnStatistics(field) for field in schema.fields.values()]
     small = [each for each in gathered if each.kind in ("number", "time", "text")]

@@ -113,9 +113,6 @@ class Reader(reader.Reader):
         self.last_row_consumed = False
         self._cleans_up = (given["cache_extra_settings"] or {}).get("cleanup", False)
 
-    def __enter__(self) -> "Reader":
-        return self
-
     @property
     def stopped(self) -> bool:
         """Whether `stop` was called."""

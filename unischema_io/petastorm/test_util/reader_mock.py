@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from unischema_io.readers.blocks import Form, as_rows
+from unischema_io.readers.closing import Closing
 from unischema_io.readers.mixing.batching import batch_of
 from unischema_io.readers.options import ReaderOptions
 from unischema_io.schema import Unischema
 
 
-class ReaderMock(Iterator[Any]):
+class ReaderMock(Closing, Iterator[Any]):
     """Yields `schema_data_generator(schema)` as named tuples, without end. Loaders take it as a reader."""
 
     ngram = None
@@ -55,10 +56,7 @@ class ReaderMock(Iterator[Any]):
     def close(self, *_: object) -> None:
         """There is nothing to end, wait for or prepare."""
 
-    stop = join = reset = converted = __exit__ = close
-
-    def __enter__(self) -> "ReaderMock":
-        return self
+    stop = join = reset = converted = close
 
 
 def schema_data_generator_example(schema: Unischema) -> dict[str, Any]:
