@@ -1,5 +1,6 @@
 """Virtual environments for the peers whose pins clash with ours, made when first needed."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -8,6 +9,17 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 WORK = CHECKOUT / "build" / "bench"
+
+# Every contender's process has these: no telemetry, version check or search for a cloud, and only loopback.
+KEEP_LOCAL = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "ENABLE_PYGRAIN_PROMETHEUS_TELEMETRY": "false",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
+    "LITDATA_DISABLE_VERSION_CHECK": "1",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps Ray on loopback.
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
 
 
 class Unavailable(Exception):
@@ -73,13 +85,26 @@ class OldestEnvironment(Environment):
 
 def run_quietly(command: list[str]) -> str:
     """What the command printed if it failed, else nothing."""
-    done = subprocess.run(command, cwd=CHECKOUT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    done = subprocess.run(command, cwd=CHECKOUT, env=os.environ | KEEP_LOCAL, **output)
     return (done.stdout.strip() or f"exit status {done.returncode}") if done.returncode else ""
 
 
 CURRENT = Environment("current")
 DALI = Environment("dali", ["torch", "numpy", "nvidia-dali-cuda120"])
 LANCE = Environment("lance", ["torch", "numpy", "pylance"])
+# MosaicML Streaming and LitData ask for torchvision and the clouds' SDKs, which local files do not need.
+# Ray is pinned because its use of the network was checked for this version; see `loaders.ray_data`.
+LOADERS = Environment(
+    "loaders",
+    [
+        *["torch", "numpy<2.2", "opencv-python-headless", "pillow", "tqdm"],
+        *["aiohttp", "grain", "ray[data]==2.61.*", "spdl-core", "webdataset"],
+        *["boto3", "lightning-utilities", "obstore", "tifffile"],
+        *["brotli", "catalogue<3", "python-snappy", "transformers<5", "xxhash<4", "zstd<2"],
+    ],
+    without_dependencies=["litdata", "mosaicml-streaming"],
+)
 MXNET = OldestEnvironment("mxnet")
 PETASTORM = Environment(
     "petastorm",

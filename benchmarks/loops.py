@@ -16,6 +16,7 @@ from benchmarks.model import CORES, Source
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
+Spread = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]  # A `map` on threads.
 
 OURS = ("torch", "unischema_io")
 
@@ -83,7 +84,7 @@ def mirror_reader(source: Source) -> Any:
     return make_reader(Path(source.url).as_uri(), shuffle_rows=True, seed=1)
 
 
-def gather_from_memory_map(source: Source, batch_size: int) -> Iterator[Batch]:
+def gather_from_memory_map(source: Source, batch_size: int, spread: Spread = prefetched) -> Iterator[Batch]:
     """The limit for small cells: shuffled batches copied out of `.npy` files."""
     columns = {Path(file).stem: np.asarray(np.load(file, mmap_mode="r")) for file in source.files(".npy")}
 
@@ -92,7 +93,7 @@ def gather_from_memory_map(source: Source, batch_size: int) -> Iterator[Batch]:
             {name: each.take(rows, axis=0) for name, each in columns.items()}, batch_size
         )
 
-    for batches in prefetched(gather, shuffled_indexes(source.rows, 8 * batch_size)):
+    for batches in spread(gather, shuffled_indexes(source.rows, 8 * batch_size)):
         yield from batches
 
 

@@ -53,6 +53,10 @@ class Pass:
     seconds: float
     note: str = ""
 
+    @property
+    def rate(self) -> float:
+        return self.rows / self.seconds
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -94,6 +98,7 @@ class Workload:
     targets: Sequence[Target]
     cold: bool = False  # Every pass gets a new interpreter.
     watch_memory: bool = False
+    passes: int = 3
 
 
 def workload_names() -> list[str]:
@@ -102,4 +107,13 @@ def workload_names() -> list[str]:
 
 
 def load_workload(name: str) -> Workload:
-    return importlib.import_module(f"benchmarks.workloads.{name.replace('-', '_')}").WORKLOAD
+    return _module(name).WORKLOAD
+
+
+def method_of(name: str) -> str:
+    """The first paragraph of the workload's docstring."""
+    return " ".join(_module(name).__doc__.partition("\n\n")[0].split())
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"benchmarks.workloads.{name.replace('-', '_')}")

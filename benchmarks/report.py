@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from benchmarks.model import Pass, Target, Workload
+from benchmarks.model import Contender, Pass, Target, Workload
 from benchmarks.runner import Result
 
 
@@ -13,42 +13,61 @@ class Comparison:
     """A target, beside the best passes of ours, of its fastest peer and of the limit."""
 
     target: Target
-    ours: Pass
+    ours: Pass | None
     peer_name: str | None
     peer: Pass | None
     limit: Pass | None
 
     @property
     def ratio(self) -> float | None:
-        return rate(self.ours) / rate(self.peer) if self.peer else None
+        return self.ours.rate / self.peer.rate if self.ours and self.peer else None
 
     @property
     def met(self) -> bool | None:
-        if self.target.seconds is not None:
+        if self.ours and self.target.seconds is not None:
             return self.ours.seconds <= self.target.seconds
         return self.ratio >= self.target.ratio if self.ratio and self.target.ratio else None
 
-
-def rate(timed: Pass) -> float:
-    return timed.rows / timed.seconds
+    @property
+    def is_timed(self) -> bool:
+        return self.ratio is not None or self.met is not None
 
 
 def compare(workload: Workload, results: Sequence[Result]) -> list[Comparison]:
+    """One for each target, timed or not."""
     best = {result.name: result.best for result in results if result.best}
     comparisons = []
     for target in workload.targets:
         peers = [name for name in target.peers if name in best]
-        if target.ours in best and (peers or target.seconds is not None):
-            peer = max(peers, key=lambda name: rate(best[name]), default=None)
-            comparisons.append(
-                Comparison(target, best[target.ours], peer, best.get(peer), best.get(target.limit))
-            )
+        peer = max(peers, key=lambda name: best[name].rate, default=None)
+        comparisons.append(
+            Comparison(target, best.get(target.ours), peer, best.get(peer), best.get(target.limit))
+        )
     return comparisons
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def contender_named(workload: Workload, name: str) -> Contender:
+    return next(each for each in workload.contenders if each.name == name)
+
+
+def title_of(workload: Workload, name: str) -> str:
+    return contender_named(workload, name).title or name
+
+
+def row_name(workload: Workload, target: Target) -> str:
+    """Without a label, our contender's name tells a workload's rows apart."""
+    is_alone = all(other.ours == target.ours for other in workload.targets)
+    label = target.label or ("" if is_alone or target.ours == "ours" else target.ours)
+    return f"{workload.title}: {label}" if label else workload.title
+
+
+def multiple(ratio: float) -> str:
+    return f"{ratio:.{2 if ratio < 10 else 1 if ratio < 100 else 0}f}\N{MULTIPLICATION SIGN}"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], aligned: bool = True) -> str:
     lines = [[cell.replace("|", r"\|") for cell in row] for row in [header, *rows]]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    widths = [max(map(len, column)) if aligned else 3 for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
@@ -56,7 +75,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def figure(timed: Pass | None, workload: Workload) -> str:
     if timed is None:
         return ""
-    return f"{timed.seconds:.3f} s" if workload.cold else f"{rate(timed):,.0f}/s"
+    return f"{timed.seconds:.3f} s" if workload.cold else f"{timed.rate:,.0f}/s"
 
 
 def contenders_table(workload: Workload, results: Sequence[Result]) -> str:
@@ -77,31 +96,44 @@ def contenders_table(workload: Workload, results: Sequence[Result]) -> str:
     return table(["Contender", "Best", "Rows", "Seconds", "Notes"], map(row, results))
 
 
-def targets_table(runs: Iterable[tuple[Workload, Sequence[Result]]]) -> str:
+def targets_table(runs: Iterable[tuple[Workload, Sequence[Result]]], published: bool = False) -> str:
+    """The published table also has the rows that were not timed, and how each side does the job."""
+
     def row(workload: Workload, each: Comparison) -> list[str]:
-        target = each.target
-        goal = f"{target.seconds:g} s" if target.seconds else f"{target.ratio:g}x" if target.ratio else ""
+        target, peer = each.target, each.peer_name and title_of(workload, each.peer_name)
+        goal = f"{target.ratio:g}\N{MULTIPLICATION SIGN}" if target.ratio else ""
+        verdict = {True: "yes", False: "**no**", None: ""}[each.met] if each.is_timed else "not timed"
+        sides = [("Ours", target.ours), *([("Peer", each.peer_name)] if peer else [])]
+        notes = [(side, contender_named(workload, name).note) for side, name in sides]
         return [
-            *[workload.title, target.ours, figure(each.ours, workload)],
-            *[each.peer_name or "", figure(each.peer, workload), figure(each.limit, workload)],
-            *[
-                f"{each.ratio:.2f}x" if each.ratio else "",
-                goal,
-                {True: "yes", False: "NO", None: ""}[each.met],
-            ],
+            *[row_name(workload, target), figure(each.ours, workload), peer or ""],
+            *[figure(each.peer, workload), figure(each.limit, workload)],
+            multiple(each.ratio) if each.ratio else "",
+            *[f"{target.seconds:g} s" if target.seconds else goal, verdict],
+            *[" ".join(f"{side}: {note}." for side, note in notes if note)] * published,
         ]
 
-    header = ["Workload", "Ours", "Figure", "Peer", "Figure", "Limit", "Ratio", "Target", "Met"]
-    return table(
-        header, [row(workload, each) for workload, results in runs for each in compare(workload, results)]
-    )
+    header = ["Job", "Ours", "Best peer", "Its figure", "Limit", "Ratio", "Target", "Met"]
+    rows = [
+        row(workload, each)
+        for workload, results in runs
+        for each in compare(workload, results)
+        if each.is_timed or published
+    ]
+    return table(header + ["Method"] * published, rows, aligned=not published)
 
 
 def as_json(workload: Workload, results: Sequence[Result]) -> dict[str, Any]:
+    timed = [each for each in compare(workload, results) if each.is_timed]
     return {
         "title": workload.title,
         "contenders": [asdict(result) for result in results],
-        "targets": [
-            {**asdict(each), "ratio": each.ratio, "met": each.met} for each in compare(workload, results)
-        ],
+        "targets": [{**asdict(each), "ratio": each.ratio, "met": each.met} for each in timed],
     }
+
+
+def from_json(saved: dict[str, Any]) -> list[Result]:
+    return [
+        Result(**{**each, "passes": [Pass(**timed) for timed in each["passes"]]})
+        for each in saved["contenders"]
+    ]

@@ -6,13 +6,17 @@ import select
 import subprocess
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from benchmarks.environments import CHECKOUT, WORK, Unavailable
-from benchmarks.model import Contender, Pass, Setup, Workload
+from benchmarks.environments import CHECKOUT, KEEP_LOCAL, WORK, Unavailable
+from benchmarks.model import CORES, Contender, Pass, Setup, Workload
+
+# A peer this many times slower than another, in each target that names it, is timed once.
+FAR_BEHIND = 3
 
 
 @dataclass
@@ -44,42 +48,47 @@ class Entrant:
         self.workload_name, self.workload, self.contender = workload_name, workload, contender
         self.result = Result(contender.name, contender.role, contender.note)
         self.log = WORK / "logs" / f"{workload_name}.{contender.name}.log"
+        self.process: subprocess.Popen[bytes] | None = None
 
-    def warm_up(self, setup: Setup, install: bool) -> None:
-        with self._recording_faults():
-            self.python = self.contender.environment.python(install)
-            self._start()
-            setup.stack.callback(self._stop)
-            self.source = self.contender.source(setup)
-            self._ask(thorough=self.contender.role != "limit")
-            self.result.peak_bytes = 0
-
-    def time_pass(self) -> None:
+    def attempt(self, step: Callable[..., None], *arguments: Any) -> None:
+        """Takes a step unless an earlier one went wrong, and records what goes wrong in this one."""
         if self.result.skipped or self.result.failed:
             return
-        with self._recording_faults():
-            if self.workload.cold:
-                self._stop()
-                self._start()
-            self.result.passes.append(self._ask(thorough=False))
-
-    @contextmanager
-    def _recording_faults(self) -> Iterator[None]:
         try:
-            yield
+            step(*arguments)
         except Unavailable as reason:
             self.result.skipped = str(reason)
         except ContenderFailed as fault:
             self.result.failed = str(fault)
         except Exception as fault:
             traceback.print_exc()
-            self.result.failed = f"while its input was made: {fault!r}"
+            self.result.failed = f"in {step.__name__}: {fault!r}"
 
-    def _start(self) -> None:
+    def find_python(self, install: bool, found: dict[str, str]) -> None:
+        environment = self.contender.environment
+        if environment.name not in found:
+            found[environment.name] = environment.python(install)
+        self.python = found[environment.name]
+
+    def make_input(self, setup: Setup) -> None:
+        self.source = self.contender.source(setup)
+
+    def warm_up(self) -> None:
+        sys.stderr.write(f"{self.workload_name}: warming up {self.contender.name}\n")
+        self._ask(thorough=self.contender.role != "limit")
+        self.result.peak_bytes = 0
+
+    def time_pass(self) -> None:
+        if self.workload.cold:
+            self.stop()
+            self.start()
+        self.result.passes.append(self._ask(thorough=False))
+
+    def start(self) -> None:
         self.log.parent.mkdir(parents=True, exist_ok=True)
         command = [self.python, "-m", "benchmarks.worker", self.workload_name, self.contender.name]
         # An installed package has its bytecode, so the checkout may keep its own.
-        environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+        environment = {**os.environ, **KEEP_LOCAL, "PYTHONDONTWRITEBYTECODE": ""}
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
                 command,
@@ -91,12 +100,14 @@ class Entrant:
             )
         self.result.versions = self._reply()
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
+        process, self.process = self.process, None
         try:
-            self.process.communicate(timeout=20)
+            if process:
+                process.communicate(timeout=20)
         except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
+            process.kill()
+            process.wait()
 
     def _ask(self, thorough: bool) -> Pass:
         pickle.dump((self.source, thorough), self.process.stdin)
@@ -127,15 +138,37 @@ def resident_bytes(pid: int) -> int:
     return total
 
 
+def far_behind(workload: Workload, results: Sequence[Result]) -> set[str]:
+    """The peers that more passes would not make the fastest of any target."""
+    rates = {each.name: each.best.rate for each in results if each.best and each.role == "peer"}
+    named, close = set(), set()
+    for target in workload.targets:
+        peers = {name: rates[name] for name in target.peers if name in rates}
+        named |= set(peers)
+        close |= {name for name, rate in peers.items() if rate * FAR_BEHIND > max(peers.values())}
+    return named - close
+
+
 def run_workload(
     name: str, workload: Workload, contenders: Sequence[Contender], setup: Setup, passes: int, install: bool
 ) -> list[Result]:
+    """What is not timed runs on every core. A timed pass has the machine to itself."""
     entrants = [Entrant(name, workload, contender) for contender in contenders]
-    with setup.stack:
-        for entrant in entrants:
-            print(f"{name}: warming up {entrant.contender.name}", file=sys.stderr)
-            entrant.warm_up(setup, install)
-        for _ in range(passes):
+    results, pythons = [entrant.result for entrant in entrants], {}
+    for entrant in entrants:
+        entrant.attempt(entrant.find_python, install, pythons)
+    with setup.stack, ThreadPoolExecutor(CORES) as pool:
+        try:
+            list(pool.map(lambda entrant: entrant.attempt(entrant.start), entrants))
             for entrant in entrants:
-                entrant.time_pass()
-    return [entrant.result for entrant in entrants]
+                entrant.attempt(entrant.make_input, setup)
+            list(pool.map(lambda entrant: entrant.attempt(entrant.warm_up), entrants))
+            for _ in range(passes):
+                behind = far_behind(workload, results)
+                list(pool.map(Entrant.stop, [each for each in entrants if each.contender.name in behind]))
+                for entrant in entrants:
+                    if entrant.process:
+                        entrant.attempt(entrant.time_pass)
+        finally:
+            list(pool.map(Entrant.stop, entrants))
+    return results

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from benchmarks import loaders
 from benchmarks.environments import LANCE, PETASTORM
 from benchmarks.inputs import with_cache
 from benchmarks.inputs.arrays import BATCH_SIZE, EMBEDDINGS, FEWER_EMBEDDINGS, WIDTH, Arrays
@@ -44,13 +45,42 @@ def contenders(arrays: Arrays, prefix: Arrays) -> list[Contender]:
     return [
         Contender("ours", ours, arrays.dataset, "ours", OURS),
         Contender(
-            "petastorm", petastorm, prefix.petastorm, "peer", ["torch", "petastorm"], PETASTORM, "a prefix"
+            "petastorm",
+            petastorm,
+            prefix.petastorm,
+            "peer",
+            ["torch", "petastorm"],
+            PETASTORM,
+            "fewer rows",
+            "Petastorm",
         ),
         Contender(
             "limit", limit, arrays.npy_files, "limit", ["torch"], note="gathers arrays from a memory map"
         ),
     ]
 
+
+LOADERS = loaders.on_records(
+    loaders.Job("embeddings", BATCH_SIZE, buffer_rows=10_000),
+    {
+        "mosaic": 30_000,
+        "litdata": 200_000,
+        "webdataset": 20_000,
+        "grain": 30_000,
+        "ray": 200_000,
+        "tf.data": 200_000,
+    },
+    "a row is one string of bytes",
+)
+SPDL = loaders.peer(
+    "spdl",
+    "SPDL",
+    "spdl.pipeline",
+    partial(gather_from_memory_map, batch_size=BATCH_SIZE, spread=loaders.spdl_map),
+    EMBEDDINGS.npy_files,
+    "the limit's own loop: raw arrays in a memory map, with no checksums",
+)
+WITH_A_FORMAT = ["lance", "petastorm", *(each.name for each in LOADERS)]
 
 WORKLOAD = Workload(
     "Embeddings",
@@ -66,8 +96,23 @@ WORKLOAD = Workload(
             note="a warm cache",
         ),
         Contender(
-            "lance", lance_take, EMBEDDINGS.lance, "peer", ["torch", "lance"], LANCE, "take, on threads"
+            "lance",
+            lance_take,
+            EMBEDDINGS.lance,
+            "peer",
+            ["torch", "lance"],
+            LANCE,
+            "take, on threads",
+            "Lance",
         ),
+        *LOADERS,
+        SPDL,
     ],
-    [Target("ours", ["lance"], 15), Target("ours-global", ["lance"], 10), Target("ours", ["petastorm"])],
+    [
+        Target("ours", [*WITH_A_FORMAT, "spdl"], 2, label="fastest of all peers"),
+        Target("ours", WITH_A_FORMAT, 2, label="fastest peer with a dataset format"),
+        Target("ours", ["lance"], 15, label="against Lance"),
+        Target("ours-global", ["lance"], 10, label="global shuffle, against Lance"),
+        Target("ours", ["petastorm"], label="against Petastorm", charted=False),
+    ],
 )

@@ -3,14 +3,17 @@
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from benchmarks import loaders
 from benchmarks.environments import DALI
+from benchmarks.inputs import packed
 from benchmarks.inputs.photos import BATCH_SIZE, PHOTOS, SIDE, Photos, id_of, label_of
-from benchmarks.loops import OURS, our_batches, prefetched, shuffled_indexes
+from benchmarks.loops import OURS, Spread, our_batches, prefetched, shuffled_indexes
 from benchmarks.measures import Batch, epoch_of_batches
 from benchmarks.model import CORES, Contender, Source, Target, Workload
 
@@ -97,13 +100,48 @@ def opencv_batch(ids: np.ndarray, photos: Iterator[bytes], crop: Callable[[bytes
     return labelled(ids, images)
 
 
-def opencv(source: Source, crop: Callable[[bytes], np.ndarray] = decode_then_crop) -> Iterator[Batch]:
+def opencv(
+    source: Source, crop: Callable[[bytes], np.ndarray] = decode_then_crop, spread: Spread = prefetched
+) -> Iterator[Batch]:
     files = source.files(".jpg")
 
     def load(ids: np.ndarray) -> Batch:
         return opencv_batch(ids, (Path(files[index]).read_bytes() for index in ids), crop)
 
-    return prefetched(load, shuffled_indexes(len(files), BATCH_SIZE))
+    return spread(load, shuffled_indexes(len(files), BATCH_SIZE))
+
+
+def opencv_records(records: Sequence[bytes]) -> Batch:
+    ids = np.array([int.from_bytes(record[: packed.ID_BYTES], "little") for record in records])
+    return opencv_batch(ids, (memoryview(record)[packed.ID_BYTES :] for record in records), decode_then_crop)
+
+
+def tf_crop(encoded: Any) -> Any:
+    import tensorflow as tf
+
+    start, size, _ = tf.image.sample_distorted_bounding_box(
+        tf.image.extract_jpeg_shape(encoded),
+        tf.zeros([0, 0, 4]),
+        min_object_covered=0,
+        aspect_ratio_range=RATIOS,
+        area_range=AREAS,
+        use_image_if_no_bounding_boxes=True,
+    )
+    pixels = tf.image.decode_and_crop_jpeg(encoded, tf.concat([start[:2], size[:2]], 0), channels=3)
+    return tf.image.random_flip_left_right(tf.cast(tf.image.resize(pixels, [SIDE, SIDE]), tf.uint8))
+
+
+def tf_data(source: Source) -> Iterator[Batch]:
+    import tensorflow as tf
+
+    def parse(record: Any) -> tuple[Any, Any]:
+        id = tf.io.decode_raw(tf.strings.substr(record, 0, packed.ID_BYTES), tf.int64)[0]
+        return id, tf_crop(tf.strings.substr(record, packed.ID_BYTES, -1))
+
+    rows = loaders.tf_records(JOB, source).map(parse, tf.data.AUTOTUNE, False)
+    for tensors in rows.batch(BATCH_SIZE).prefetch(2):
+        ids, images = (np.asarray(memoryview(tensor)) for tensor in tensors)
+        yield {"id": ids, "label": label_of(ids), "image": images}
 
 
 def dali(source: Source) -> Iterator[Batch]:
@@ -142,24 +180,67 @@ def entropy_decode(source: Source) -> Iterator[Batch]:
 
 
 def opencv_peer(photos: Photos, loop: Callable[[Source], Iterator[Batch]] = opencv) -> Contender:
-    return Contender("opencv", loop, photos.files, needs=["torch", "cv2"], note="threads; no antialiasing")
+    return Contender(
+        "opencv",
+        loop,
+        photos.files,
+        needs=["torch", "cv2"],
+        note="threads; no antialiasing",
+        title="OpenCV loop",
+    )
 
 
 def contenders(photos: Photos, opencv_loop: Callable[[Source], Iterator[Batch]]) -> list[Contender]:
     return [
         Contender("ours", ours, photos.dataset, "ours", OURS),
-        Contender("pillow", pillow, photos.files, needs=["torch", "PIL"], note="torch DataLoader"),
+        Contender(
+            "pillow", pillow, photos.files, needs=["torch", "PIL"], title="torch DataLoader with Pillow"
+        ),
         opencv_peer(photos, opencv_loop),
-        Contender("dali", dali, photos.files, needs=["torch", "nvidia.dali"], environment=DALI, note="CPU"),
+        Contender(
+            "dali",
+            dali,
+            photos.files,
+            needs=["torch", "nvidia.dali"],
+            environment=DALI,
+            note="on the CPU",
+            title="DALI",
+        ),
         Contender(
             "limit", entropy_decode, photos.files, "limit", ["cv2"], note="whole files at 1/8 size, grey"
         ),
     ]
 
 
+JOB = loaders.Job("photos", BATCH_SIZE, buffer_rows=256, collate=opencv_records)
+BY_OPENCV = "OpenCV decodes; no antialiasing"
+CONTENDERS = [
+    *contenders(PHOTOS, opencv),
+    *loaders.on_records(
+        JOB, dict.fromkeys(["mosaic", "litdata", "webdataset", "grain", "ray"], 0), BY_OPENCV
+    ),
+    loaders.peer(
+        "spdl", "SPDL", "spdl.pipeline", partial(opencv, spread=loaders.spdl_map), PHOTOS.files, BY_OPENCV
+    ),
+    Contender(
+        "tf.data",
+        tf_data,
+        packed.Packed("photos", packed.tfrecord),
+        needs=["tensorflow"],
+        note="TFRecord files; decodes only the crop; no antialiasing",
+    ),
+]
+
 WORKLOAD = Workload(
     "JPEG",
     epoch_of_batches,
-    contenders(PHOTOS, opencv),
-    [Target("ours", ["dali"], 2), Target("ours", ["pillow"], 2), Target("ours", ["opencv"], 1.2)],
+    CONTENDERS,
+    [
+        Target(
+            "ours", [each.name for each in CONTENDERS if each.role == "peer"], 2, label="fastest of all peers"
+        ),
+        Target("ours", ["dali"], 2, label="against DALI"),
+        Target("ours", ["pillow"], 2, label="against Pillow"),
+        Target("ours", ["opencv"], 1.2, label="against OpenCV", charted=False),
+    ],
 )

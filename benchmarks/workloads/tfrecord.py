@@ -85,17 +85,7 @@ def tf_photos(source: Source) -> Iterator[Batch]:
     import tensorflow as tf
 
     def crop(row: dict[str, Any]) -> dict[str, Any]:
-        start, size, _ = tf.image.sample_distorted_bounding_box(
-            tf.image.extract_jpeg_shape(row["image"]),
-            tf.zeros([0, 0, 4]),
-            min_object_covered=0,
-            aspect_ratio_range=jpeg.RATIOS,
-            area_range=jpeg.AREAS,
-            use_image_if_no_bounding_boxes=True,
-        )
-        pixels = tf.image.decode_and_crop_jpeg(row["image"], tf.concat([start[:2], size[:2]], 0), channels=3)
-        pixels = tf.cast(tf.image.resize(pixels, [photos.SIDE] * 2), tf.uint8)
-        return {**row, "image": tf.image.random_flip_left_right(pixels)}
+        return {**row, "image": jpeg.tf_crop(row["image"])}
 
     rows = parsed_batches(source, {"id": "int64", "label": "int64", "image": "string"}, 16, 256).unbatch()
     for batch in rows.map(crop, tf.data.AUTOTUNE, False).batch(photos.BATCH_SIZE).prefetch(2):
@@ -107,11 +97,23 @@ WORKLOAD = Workload(
     epoch_of_batches,
     [
         Contender("ours-table", our_table, table_files, "ours", OURS, note="shuffled, with no schema given"),
-        Contender("tf-table", tf_table, table_files, needs=["tensorflow"], note="mixes only whole batches"),
+        Contender(
+            "tf-table",
+            tf_table,
+            table_files,
+            needs=["tensorflow"],
+            note="mixes only whole batches",
+            title="tf.data, table",
+        ),
         Contender("ours-jpeg", our_photos, photo_files, "ours", OURS),
         Contender(
-            "tf-jpeg", tf_photos, photo_files, needs=["tensorflow"], note="decodes the crop; no antialias"
+            "tf-jpeg",
+            tf_photos,
+            photo_files,
+            needs=["tensorflow"],
+            note="decodes the crop; no antialiasing",
+            title="tf.data, JPEG",
         ),
     ],
-    [Target("ours-table", ["tf-table"], 2), Target("ours-jpeg", ["tf-jpeg"], 2)],
+    [Target("ours-table", ["tf-table"], 2, label="table"), Target("ours-jpeg", ["tf-jpeg"], 2, label="JPEG")],
 )
