@@ -304,3 +304,14 @@ def test_every_frame_of_a_list_has_a_say_in_the_schema(tmp_path):
 def test_a_stream_that_outgrows_its_inferred_schema_asks_for_one(tmp_path):
     with pytest.raises(EncodeError, match=r"row 1500: field 'a'.*Pass a schema.*inferred"):
         write_dataset(({"a": row if row < 1500 else 0.5} for row in range(2000)), tmp_path)
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pa.table])
+def test_later_frames_of_a_generator_have_a_say_too(tmp_path, table):
+    parts = [
+        {"count": [1], "ratio": np.float32([0.5]), "note": [None]},
+        {"count": [2.5], "ratio": np.float64([0.1]), "note": ["late"], "extra": np.int8([7])},
+    ]
+    write_dataset(map(table, parts), tmp_path)
+    rows = [tuple(row) for row in make_reader(tmp_path, shuffle=False)]
+    assert repr(rows[1][1]) == repr(np.float64(0.1)) and rows == [(1, 0.5, None, None), (2.5, 0.1, "late", 7)]

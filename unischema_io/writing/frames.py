@@ -1,9 +1,13 @@
-"""Columns from a pandas frame."""
+"""Columns from pandas frames."""
 
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
+import pyarrow as pa
+
 from unischema_io.arguments import first_repeat
-from unischema_io.codecs.columns import of_series
+from unischema_io.codecs.columns import as_column, find_nulls, of_series, select
 from unischema_io.errors import SchemaError
 
 
@@ -29,3 +33,22 @@ def frame_columns(frame: Any) -> dict[str, Any]:
     if (twice := first_repeat(name for name, _ in columns)) is not None:
         raise SchemaError(f"The frame has {twice!r} twice among its columns and index. Rename one of them.")
     return {name: of_series(values) for name, values in columns}
+
+
+def joint_sample(tables: Sequence[Mapping[str, Any]], rows: int) -> dict[str, Any]:
+    """Columns whose inferred types fit all of these frames, from up to so many values of each."""
+    names = dict.fromkeys(chain.from_iterable(tables))
+    return {
+        name: _joined([as_column(table[name]) for table in tables if name in table], rows) for name in names
+    }
+
+
+def _joined(columns: Sequence[Any], rows: int) -> Any:
+    present = (
+        column if (nulls := find_nulls(column)) is None else select(column, ~nulls) for column in columns
+    )
+    parts = [part[:rows] for part in present if hasattr(part, "tocsr") or len(part)]
+    kinds = {str(getattr(part, "type", getattr(part, "dtype", "object"))) for part in parts}
+    if len(kinds) < 2 and "object" not in kinds:
+        return (parts or columns)[0]
+    return [cell for part in parts for cell in (part.to_pylist() if isinstance(part, pa.Array) else part)]

@@ -15,7 +15,7 @@ from unischema_io.named_tuples import Record, as_mapping
 from unischema_io.schema import Unischema
 from unischema_io.writing.chunks import Columns, batch_columns, columns_in, size_of, snapshot
 from unischema_io.writing.encoding import encode_batches, is_compressed
-from unischema_io.writing.frames import frame_columns, is_frame
+from unischema_io.writing.frames import frame_columns, is_frame, joint_sample
 from unischema_io.writing.partition import write_encoded
 from unischema_io.writing.progress import progress_bar
 from unischema_io.writing.shuffle import shuffled
@@ -68,13 +68,12 @@ class LocalEngine:
             raise SchemaError(
                 "There are no rows to infer a schema from. Pass a schema to write an empty dataset."
             )
-        if len(sample) > 1 and all(map(is_frame, sample)):
-            import pandas as pd
-
-            sample, complete = [pd.concat([frame.head(_SAMPLE_ROWS) for frame in sample])], False
-        if (columns := columns_in(sample[0])) is not None:
-            return infer_schema(columns, complete=complete and len(sample) == 1)
-        return infer_schema(sample, complete=complete)
+        if columns_in(sample[0]) is None:
+            return infer_schema(sample, complete=complete)
+        tables = [columns for columns in map(columns_in, sample) if columns is not None]
+        if len(sample) == 1:
+            return infer_schema(tables[0], complete=complete)
+        return infer_schema(joint_sample(tables, _SAMPLE_ROWS))
 
     def _sample(self) -> tuple[Sequence[Any], bool]:
         """The first items, which will still be written, and whether there are no more."""
@@ -84,15 +83,14 @@ class LocalEngine:
         size = 0
         rest = iter(self._items)
         for item in rest:
-            if columns_in(item) is not None and not sample:
-                self._items = chain([item], rest)
-                return [item], False
-            row = as_mapping(item)
-            sample.append(item if row is None else snapshot(dict(row)))
-            size += size_of(sample[-1])
-            if len(sample) >= _SAMPLE_ROWS or size >= _SAMPLE_BYTES:
-                self._items = chain(sample, rest)
-                return sample, False
+            columns = columns_in(item)
+            named = as_mapping(item) if columns is None else columns
+            size += size_of(item if named is None else dict(named))
+            if len(sample) + 1 >= _SAMPLE_ROWS or size >= _SAMPLE_BYTES:
+                self._items = chain(sample, [item], rest)
+                return [*sample, item], False
+            copy = item if named is None else snapshot(dict(named))
+            sample.append(copy if columns is None else Columns(copy))
         self._items = sample
         return sample, True
 
