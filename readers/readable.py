@@ -1,7 +1,7 @@
 """What all kinds of reader have in common. `Reader` describes each member."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from unischema_io.readers.blocks import Form
 from unischema_io.readers.closing import Closing
@@ -62,6 +62,13 @@ class BaseReader(Closing, Iterator[Any]):
     def __len__(self: Readable) -> int:
         """The items that this rank yields in the pass; after `load_state_dict`, in the rest of it."""
         return self.count(self.form)
+
+    def __getitem__(self, _: object) -> NoReturn:
+        # torch's DataLoader takes whatever has a length for a dataset with positions, and comes here.
+        raise TypeError(
+            "A reader is iterated, and has no positions. For PyTorch, wrap it in the DataLoader or the "
+            "IterableDataset of unischema_io.readers.pytorch. For access by position, use open_dataset."
+        )
 
     def __bool__(self) -> bool:
         return True  # Otherwise `if reader:` would count the rows, or raise.

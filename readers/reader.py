@@ -197,7 +197,8 @@ class Reader(BaseReader):
                     "The state was saved with another selection or order. Give the same predicate, filters, "
                     "skip_rows, sample_ratio, max_rows, NGram, shuffle and reshard_each_epoch."
                 )
-            position = saved.position_under(self._layout(self._form, engine), self.cur_shard)
+            layout = self._layout(self._form, engine)
+            position = saved.position_under(layout, self.cur_shard, engine.planner(saved.ordering))
             self._move_to(position)
             self._engine, self._ordering, self._has_own_seed = engine, saved.ordering, saved.rank is not None
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from unischema_io.arguments import check_choice, whole_number
 from unischema_io.errors import CheckpointError
-from unischema_io.readers.planning.plan import Layout, Ordering
-from unischema_io.readers.planning.position import Position
+from unischema_io.readers.planning.plan import Layout, Ordering, Planner, Taken
+from unischema_io.readers.planning.position import Position, Route
 
 _FORMAT = 1
 
@@ -35,7 +35,7 @@ class Checkpoint:
             "epoch": position.epoch,
             "runs_on": position.runs_on,
             "history": [
-                {**asdict(layout), "steps": steps}
+                {**asdict(layout), "steps": steps if isinstance(steps, int) else list(steps)}
                 for layout, steps in (*position.history, (self.layout, position.step))
             ],
         }
@@ -49,7 +49,9 @@ class Checkpoint:
                 )
             *history, (layout, step) = map(_parse_layout, state["history"])
             first_epoch, epoch = (whole_number(name, state[name], 0) for name in ("first_epoch", "epoch"))
-            position = Position(first_epoch, epoch, step, tuple(history), bool(state["runs_on"]))
+            position = Position(
+                first_epoch, epoch, whole_number("steps", step, 0), tuple(history), bool(state["runs_on"])
+            )
             files = [whole_number("files", count, 0) for count in state["files"]]
             ordering = Ordering(**state["ordering"])
             return cls(state["data"], files, state["selection"], ordering, layout, position, state["rank"])
@@ -58,7 +60,7 @@ class Checkpoint:
         except (KeyError, TypeError, ValueError) as error:
             raise CheckpointError(f"This is not a state that state_dict() returned: {error!r}") from error
 
-    def position_under(self, layout: Layout, rank: int) -> Position:
+    def position_under(self, layout: Layout, rank: int, planner: Planner) -> Position:
         """The same rows consumed, counted in another layout's steps."""
         position = self.position
         if self.rank is not None and position.is_mid_epoch and (self.rank, self.layout) != (rank, layout):
@@ -66,13 +68,18 @@ class Checkpoint:
                 f"The state was saved by rank {self.rank} with seed=None, so only that rank can load it, "
                 "with the same settings. To resume on any layout, give the readers a seed."
             )
+        if position.runs_on and layout != self.layout:
+            position = Route(planner, self.layout, 0, position, None).settled_origin()
         return position.recounted(self.layout, layout)
 
 
-def _parse_layout(entry: Mapping[str, Any]) -> tuple[Layout, int]:
+def _parse_layout(entry: Mapping[str, Any]) -> tuple[Layout, Taken]:
     layout = Layout(**{name: value for name, value in entry.items() if name != "steps"})
     check_choice("last_batch", layout.last_batch, ("keep", "drop", "pad", "pieces"))
     for name, value in asdict(layout).items():
         if name != "last_batch" and (name, value) != ("batch_size", None):
             whole_number(name, value, 1)
-    return layout, whole_number("steps", entry["steps"], 0)
+    steps = entry["steps"]
+    if isinstance(steps, list) and len(steps) == layout.shard_count:
+        return layout, tuple(whole_number("steps", each, 0) for each in steps)
+    return layout, whole_number("steps", steps, 0)

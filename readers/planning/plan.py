@@ -41,8 +41,8 @@ class Ordering:
     reshard_each_epoch: bool
 
 
-# The layouts under which an epoch was begun, each with the steps that it took.
-History = Sequence[tuple[Layout, int]]
+Taken = int | tuple[int, ...]  # The steps of every rank, or of each.
+History = Sequence[tuple[Layout, Taken]]  # The layouts under which an epoch was begun.
 
 
 @dataclass(frozen=True)
@@ -93,8 +93,9 @@ class Planner:
             cut_epoch = epoch if self.ordering.reshard_each_epoch else 0
             tape = tape.permuted(order.derive_key("tape", self.ordering.cut_seed, cut_epoch))
         for generation, (old, taken) in enumerate(history):
+            steps = np.broadcast_to(taken, old.shard_count)
             tape = Tape.join(
-                plan.cutter.remainder(plan.tape, plan.key, plan.steps.position(plan.rank, taken))
+                plan.cutter.remainder(plan.tape, plan.key, plan.steps.position(plan.rank, steps[plan.rank]))
                 for plan in self._deal(tape, epoch, generation, old, range(old.shard_count))
             )
         return next(self._deal(tape, epoch, len(history), layout, [rank]))

@@ -6,7 +6,8 @@ from functools import cached_property
 from itertools import count
 
 from unischema_io.errors import CheckpointError
-from unischema_io.readers.planning.plan import Layout, Planner, RankPlan, Stretch
+from unischema_io.readers.planning.plan import Layout, Planner, RankPlan, Stretch, Taken
+from unischema_io.readers.planning.steps import Steps
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Position:
     first_epoch: int  # Of the pass, which has `num_epochs` epochs.
     epoch: int
     step: int = 0
-    history: tuple[tuple[Layout, int], ...] = ()  # Of this epoch, under other layouts.
+    history: tuple[tuple[Layout, Taken], ...] = ()  # Of this epoch, under other layouts.
     runs_on: bool = False  # `step` counts on through later epochs, whose length differs from rank to rank.
 
     @classmethod
@@ -29,13 +30,13 @@ class Position:
         """The same rows consumed, counted in another layout's steps."""
         if self.runs_on and old != new:
             raise CheckpointError(
-                "These row readers differ by a row in each epoch, and have gone through several, so their "
-                "state fits only the same ranks and settings. To resume on any layout, pass "
+                "These row readers differ by a row in each epoch, and stood in different epochs, so their "
+                "state fits only the same ranks and settings. To resume any state on any layout, pass "
                 'last_batch="drop" or "pad", or read one epoch in each pass.'
             )
         history = (*self.history, (old, self.step)) if self.step else self.history
-        if history and history[-1][0] == new:
-            return replace(self, step=history[-1][1], history=history[:-1])
+        if history and history[-1][0] == new and isinstance(taken := history[-1][1], int):
+            return replace(self, step=taken, history=history[:-1])
         return replace(self, step=0, history=history)
 
 
@@ -53,10 +54,10 @@ class Route:
     def end_epoch(self) -> int | None:
         return None if self.num_epochs is None else self.origin.first_epoch + self.num_epochs
 
-    @cached_property
+    @property
     def epoch_steps(self) -> int:
         """The steps of a whole epoch."""
-        return self.layout.steps(self.planner.counts).count(self.rank)
+        return self._whole_steps.count(self.rank)
 
     @property
     def length(self) -> int | None:
@@ -65,19 +66,19 @@ class Route:
         later_epochs = self.end_epoch - self.origin.epoch - 1
         return 0 if later_epochs < 0 else max(0, self._first_steps + later_epochs * self.epoch_steps)
 
-    def position_after(self, steps: int) -> Position:
-        """Where this rank stands."""
-        origin = self.origin
+    def position_after(self, steps: int, rank: int | None = None) -> Position:
+        """Where this rank stands, or another."""
+        origin, rank = self.origin, self.rank if rank is None else rank
         if not steps and not origin.runs_on:
             return origin
-        epochs, step = 0, origin.step + steps
-        if steps > self._first_steps:
-            if not self.epoch_steps:
+        epochs, step, cut = 0, origin.step + steps, self._first_plan.steps
+        if (beyond := step - cut.count(rank)) > 0:
+            cut = self._whole_steps
+            if not cut.count(rank):
                 return Position(origin.first_epoch, origin.epoch + 1)
-            epochs, step = divmod(steps - self._first_steps - 1, self.epoch_steps)
+            epochs, step = divmod(beyond - 1, cut.count(rank))
             epochs, step = epochs + 1, step + 1
         history = () if epochs else origin.history
-        cut = self.layout.steps(self.planner.counts) if epochs else self._first_plan.steps
         if step >= cut.most:
             return Position(origin.first_epoch, origin.epoch + epochs + 1)
         return Position(origin.first_epoch, origin.epoch + epochs, step, history)
@@ -91,6 +92,15 @@ class Route:
         if drifts and goes_on and origin.step + steps >= first.most:
             return replace(origin, step=origin.step + steps, runs_on=True)
         return self.position_after(steps)
+
+    def settled_origin(self) -> Position:
+        """An origin that runs on, as the steps that each rank has taken of one epoch, if all are in one."""
+        places = [self.position_after(0, rank) for rank in range(self.layout.shard_count)]
+        if len({place.epoch for place in places}) > 1:
+            return self.origin
+        taken = tuple(place.step for place in places)
+        history = (*places[0].history, (self.layout, taken)) if any(taken) else ()
+        return replace(places[0], step=0, history=history)
 
     def stretches(self, skip: int) -> Iterator[Stretch]:
         """What comes after the first `skip` steps."""
@@ -107,6 +117,10 @@ class Route:
             first, last = start.step * (epoch == start.epoch), plan.steps.count(self.rank)
             if first < last:
                 yield Stretch(plan, first, last)
+
+    @cached_property
+    def _whole_steps(self) -> Steps:
+        return self.layout.steps(self.planner.counts)
 
     @cached_property
     def _first_plan(self) -> RankPlan:

@@ -1,5 +1,6 @@
 """What a saved state pins, and what it refuses."""
 
+import json
 import shutil
 from itertools import islice
 
@@ -141,9 +142,22 @@ def test_row_readers_of_uneven_shares_have_one_state_across_epochs(url, steps):
         again, rest = open_rank(rank), all_ids(reader)
         again.load_state_dict(state)
         assert (again.state_dict(), len(again), all_ids(again)) == (state, len(rest), rest)
-    if steps > 33:
+    if steps == 67:  # Two ranks have begun the third epoch, and one has a row left of the second.
         with pytest.raises(CheckpointError, match="drop"):
             open_rank(0, 2).load_state_dict(state)
+
+
+@pytest.mark.parametrize("legs", [[(3, 34)], [(3, 50)], [(3, 68)], [(3, 80)], [(3, 40), (7, 3), (3, 30)]])
+def test_row_readers_of_uneven_shares_resume_on_other_ranks(url, legs):
+    seen, state = [], None
+    for ranks, steps in [*legs, (2, None)]:
+        readers = [make_reader(url, cur_shard=rank, shard_count=ranks, num_epochs=3) for rank in range(ranks)]
+        for reader in readers:
+            if state:
+                reader.load_state_dict(state)
+            seen += all_ids(islice(reader, steps))
+        state = json.loads(json.dumps(readers[0].state_dict()))
+    assert sorted(seen) == sorted([*range(100)] * 3)
 
 
 class Watched(DataframeColumnCodec):
