@@ -22,6 +22,12 @@ def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, but is {value!r}.")
 
 
+def one_by_one(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The `*arguments` of a function that also takes them as one list."""
+    is_list = len(arguments) == 1 and isinstance(arguments[0], list | tuple)
+    return tuple(arguments[0]) if is_list else arguments
+
+
 def did_you_mean(name: object, known: Collection[str]) -> str:
     """Advice on a name that is not known: the nearest one, else all of them."""
     nearest = difflib.get_close_matches(str(name), known, n=1)

@@ -18,6 +18,8 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from unischema_io.storage.locks import locked_folder
+
 _BLOCK = 4096
 _LEDGER, _COUNT = "ledger", struct.Struct("<qq")  # The count, and its complement as a check.
 _LEASE = re.compile(r"([0-9a-f]{16})\.lease")
@@ -96,10 +98,7 @@ class Space:
         """Keep other users from long work that this one is doing for them all."""
         with ExitStack() as held:
             with suppress(OSError):  # Without the lock, the work may only be done twice.
-                folder = os.open(self.path, os.O_RDONLY)
-                held.callback(os.close, folder)
-                fcntl.flock(folder, fcntl.LOCK_EX)
-                held.callback(fcntl.flock, folder, fcntl.LOCK_UN)
+                held.enter_context(locked_folder(self.path))
             yield
 
     def discard(self, name: str) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from unischema_io.arguments import one_by_one
 from unischema_io.datasets.dataset import Dataset
 from unischema_io.datasets.documents import read_document
 from unischema_io.datasets.opening import concatenate, new
@@ -90,8 +91,7 @@ class JsonDatabase(Database):
 
 
 def _listed(arguments: tuple[Any, ...]) -> Sequence[Any]:
-    listed = arguments[0] if len(arguments) == 1 and isinstance(arguments[0], list | tuple) else arguments
-    if not listed:
+    if not (listed := one_by_one(arguments)):
         raise ValueError("A database needs at least one document.")
     return listed
 

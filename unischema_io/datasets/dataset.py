@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from unischema_io.arguments import first_repeat, whole_number
+from unischema_io.arguments import first_repeat, one_by_one, whole_number
 from unischema_io.datasets import stored
 from unischema_io.datasets.access import Examples, positions_in, sized
 from unischema_io.datasets.stages import buckets, caches, evaluation, mapping, memory, ordering, profiling
@@ -67,7 +67,7 @@ class Dataset(Examples):
 
     def select(self, *fields: Any) -> Dataset:
         """Keep these fields, given one by one or as a list. Other stored columns are then not read."""
-        fields = _spread(fields)
+        fields = one_by_one(fields)
         if isinstance(self._stage, ordering.ReShuffle):
             return self._beneath(lambda inner: inner.select(*fields))
         if stored.stored_sources(self._stage):
@@ -102,7 +102,7 @@ class Dataset(Examples):
 
     def catch(self, exceptions: Any = FilterException, warn: bool = False) -> Dataset:
         """Drop the examples whose evaluation raises one of these, and log them if `warn`."""
-        return self._then(evaluation.CatchException, _spread((exceptions,)), warn)
+        return self._then(evaluation.CatchException, one_by_one((exceptions,)), warn)
 
     def prefetch(
         self, num_workers: int, buffer_size: int, backend: Any = "t", catch_filter_exception: Any = None
@@ -113,7 +113,7 @@ class Dataset(Examples):
         """
         caught = FilterException if catch_filter_exception is True else catch_filter_exception or ()
         workers = evaluation.Workers(num_workers, buffer_size, backend)
-        return self._then(evaluation.Prefetch, workers, _spread((caught,)))
+        return self._then(evaluation.Prefetch, workers, one_by_one((caught,)))
 
     def concatenate(self, *others: Any) -> Dataset:
         """This dataset, and then the others."""
@@ -147,7 +147,7 @@ class Dataset(Examples):
         return Dataset(mapping.KeyZip((first, *aligned)))
 
     def _with(self, others: tuple[Any, ...]) -> tuple[Stage, ...]:
-        return tuple(each._stage for each in datasets_in((self, *_spread(others))))
+        return tuple(each._stage for each in datasets_in((self, *one_by_one(others))))
 
     def shuffle(self, reshuffle: bool = False, rng: Any = None, buffer_size: int | None = None) -> Dataset:
         """One random order, or with `reshuffle` a new one for each pass. `buffer_size` mixes a stream.
@@ -284,18 +284,12 @@ def evaluated(dataset: Dataset, warranty: str, name: str | None) -> Dataset:
 
 def datasets_in(arguments: tuple[Any, ...]) -> tuple[Dataset, ...]:
     """Datasets that were given one by one, or as a list."""
-    if not (found := _spread(arguments)):
+    if not (found := one_by_one(arguments)):
         raise ValueError("Give at least one dataset.")
     for each in found:
         if not isinstance(each, Dataset):
             raise TypeError(f"Expected a Dataset, not a {type(each).__name__}. Wrap examples in new(...).")
     return found
-
-
-def _spread(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    return (
-        tuple(arguments[0]) if len(arguments) == 1 and isinstance(arguments[0], list | tuple) else arguments
-    )
 
 
 def _applied(function: Callable[[Dataset], Dataset], stage: Stage) -> Stage:

@@ -17,7 +17,6 @@ from unischema_io.readers.engine import Engine
 from unischema_io.readers.gather import Gatherer
 from unischema_io.readers.options import ReaderOptions
 from unischema_io.readers.planning.plan import Ordering, Planner
-from unischema_io.readers.selection import Selection
 
 _JUMPS_PER_PIECE = 4
 
@@ -26,6 +25,8 @@ class Picker:
     """Reads stored rows by id. Pieces that were read for scattered rows are kept for a while."""
 
     def __init__(self, engine: Engine) -> None:
+        if engine.ngram is not None:
+            raise TypeError("An NGram is for make_reader. A Dataset takes field names.")
         self.selection, self._catalog = engine.selection, engine.catalog
         self.selection.counts  # noqa: B018 - It must have counted before it reads.
         self._most_bytes = 2 * engine.budget.window_bytes
@@ -109,8 +110,6 @@ class PickedRows:
 class PickingEngine(Engine):
     def __init__(self, catalog: Catalog, options: ReaderOptions, ids: np.ndarray) -> None:
         super().__init__(catalog, options, Diagnostics())
-        if not isinstance(self.rows, Selection):
-            raise TypeError("An NGram is for make_reader. A Dataset takes field names.")
         # Rows that will be shuffled anyway are read in stored order.
         self.rows: Any = PickedRows(
             Picker(self), np.sort(ids) if options.shuffle else ids, self.budget.window_bytes

@@ -1,7 +1,6 @@
 """Stored rows as the source of a pipeline, and what is pushed down to them."""
 
 import os
-import pickle
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -29,7 +28,6 @@ from unischema_io.readers.pool import Pool
 from unischema_io.readers.prefetch import Task
 from unischema_io.readers.ranks import resolve_shard
 from unischema_io.readers.reader import Reader
-from unischema_io.readers.selection import Selection
 from unischema_io.schema import Unischema
 
 _FEW_ROWS = 1024  # No threads are started for so few.
@@ -191,17 +189,11 @@ class Stored(Stage):
         if vars(self).get("_process") != os.getpid():
             options = replace(self.options, reader_pool_type="dummy")
             engine = Engine(self._own_catalog(), options, Diagnostics())
-            if not isinstance(engine.rows, Selection):
-                raise TypeError("An NGram is for make_reader. A Dataset takes field names.")
             self._parts, self._process = (engine, Picker(engine), Pool(0, False)), os.getpid()
         return self._parts
 
     def _own_catalog(self) -> Catalog:
-        """A store's connections do not survive a fork, and a pickled store makes its own."""
-        store = self.catalog.store
-        return (
-            self.catalog if store.is_local else replace(self.catalog, store=pickle.loads(pickle.dumps(store)))
-        )
+        return self.catalog if self.catalog.store.is_local else self.catalog.reconnected()
 
 
 @dataclass(eq=False, repr=False)

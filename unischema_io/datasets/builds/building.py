@@ -93,9 +93,8 @@ class _Builder:
                     f.field.name: [repr(f.field), f.kind, f.names, f.sample_rate] for f in self._features
                 },
                 "datamap": {feature.field.name: feature.key for feature in self._features},
-                "process_args": fingerprint(
-                    dict(config.process_args)
-                ),  # They may hold anything, secrets too.
+                # They may hold anything, secrets too.
+                "process_args": fingerprint(dict(config.process_args)),
                 **{key: getattr(config, key) for key in ("dataset_format", "format_options", "file_format")},
                 "compression": config.compression,
                 **config.notes,

@@ -183,8 +183,10 @@ def _feature(name: str, described: Any) -> Feature:
         shape = (None,) if settings.get("channels", 1) == 1 else (None, settings["channels"])
         field = UnischemaField(name, np.float32, shape, nullable=True)
         return Feature(field, kind, sample_rate=settings.get("sample_rate"))
-    if kind is not None:
-        return Feature(UnischemaField(name, str, *[((None,), ListCodec()), ()][kind == "text"]), kind)
+    if kind == "text":
+        return Feature(UnischemaField(name, str), kind)
+    if kind == "text_list":
+        return Feature(UnischemaField(name, str, (None,), ListCodec()), kind)
     if isinstance(codec := settings.get("codec"), str):
         settings["codec"] = _CODECS[check_known(f"Feature {name!r} has the codec", codec, _CODECS)]()
     return Feature(UnischemaField(name, settings.pop("dtype"), **settings), "field")

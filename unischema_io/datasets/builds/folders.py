@@ -4,7 +4,6 @@ Each attempt writes `data-<id>/<split>/`. It counts once it has created the next
 only one attempt can, on any store. The highest number is the build.
 """
 
-import fcntl
 import json
 import os
 import re
@@ -15,6 +14,7 @@ from typing import Any
 
 from unischema_io.errors import DatasetError, DecodeError
 from unischema_io.storage.local import LocalStore
+from unischema_io.storage.locks import locked_folder
 from unischema_io.storage.paths import join, name_of
 from unischema_io.storage.store import WritableStore
 from unischema_io.writing.removing import remove_dataset
@@ -83,10 +83,7 @@ class VersionFolder:
             with suppress(OSError):
                 while self.store.is_local and not is_locked:
                     os.makedirs(self.path, exist_ok=True)
-                    descriptor = os.open(self.path, os.O_RDONLY)
-                    held.callback(os.close, descriptor)
-                    fcntl.flock(descriptor, fcntl.LOCK_EX)
-                    held.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # A fork may have a copy.
+                    descriptor = held.enter_context(locked_folder(self.path))
                     is_locked = os.fstat(descriptor).st_nlink > 0  # A builder that failed removes the folder.
             yield is_locked
 

@@ -48,7 +48,7 @@ def _bounds(match: re.Match[str], sizes: Sequence[int]) -> tuple[int, int]:
                 f"{text} is beyond the {100 if unit == '%' else size} {unit or 'rows'} there are"
             )
         number = round(float(text) * rows / 100) if unit == "%" else int(text)
-        return number + size * (number < 0)
+        return number + size * (float(text) < 0)  # Less than a row from the end is the end, not the start.
 
     start = place(low) if low else 0
     stop = place(high) if high else size if colon else place(str(start + 1))

@@ -28,6 +28,7 @@ class Stage:
 
     inputs: tuple[Stage, ...]
     keeps_rows: ClassVar[bool] = False  # Its examples are its inputs', untouched.
+    keeps_keys: ClassVar[bool] = False  # Its keys are its first input's, in the same order.
 
     @property
     def input(self) -> Stage:
@@ -67,6 +68,8 @@ class Stage:
 
     def keys(self, unique: bool = True) -> tuple[str, ...]:
         """`unique` refuses inputs whose keys clash."""
+        if self.keeps_keys:
+            return self.input.keys(unique)
         raise ItemsNotDefined(
             f"{self} has no keys. They come from new(a dict) or open_dataset(url, key=...)."
         )

@@ -93,6 +93,7 @@ class DiskShelf:
 @dataclass(eq=False, repr=False)
 class Cache(Stage):
     shelf: MemoryShelf | DiskShelf = field(compare=False)
+    keeps_keys = True
 
     def __str__(self) -> str:
         return "DiskCacheDataset()" if isinstance(self.shelf, DiskShelf) else "CacheDataset()"
@@ -117,9 +118,6 @@ class Cache(Stage):
                 yield partial(self._finish, position, next(found)) if new else partial(self.at, position)
             else:
                 yield self._keep(position, next(found)) if new else self.at(position)
-
-    def keys(self, unique: bool = True) -> tuple[str, ...]:
-        return self.input.keys(unique)
 
     def _keep(self, position: int, example: Any) -> Any:
         self.shelf.put(position, pickle.dumps(example))

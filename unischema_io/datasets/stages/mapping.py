@@ -21,6 +21,7 @@ Function = Callable[[Any], Any]
 @dataclass(eq=False, repr=False)
 class Map(Stage):
     function: Function
+    keeps_keys = True
 
     def settings(self) -> str:
         function = self.function
@@ -36,9 +37,6 @@ class Map(Stage):
     def take(self, positions: np.ndarray, deferred: bool = False) -> Iterator[Any]:
         found = self.input.take(positions, deferred)
         return map(partial(partial, _after, self.function), found) if deferred else self._mapped(found)
-
-    def keys(self, unique: bool = True) -> tuple[str, ...]:
-        return self.input.keys(unique)
 
     def pairs(self) -> Iterator[tuple[str, Any]]:
         return ((key, self.function(example)) for key, example in self.input.pairs())
@@ -73,6 +71,8 @@ class Filter(Streaming):
 
 
 class Items(Stage):
+    keeps_keys = True
+
     def __iter__(self) -> Iterator[Any]:
         return self.input.pairs()
 
@@ -84,9 +84,6 @@ class Items(Stage):
             map(self._keys.__getitem__, positions.data), self.input.take(positions, deferred), strict=True
         )
         return (partial(_with_key, *pair) for pair in pairs) if deferred else pairs
-
-    def keys(self, unique: bool = True) -> tuple[str, ...]:
-        return self.input.keys(unique)
 
     def pairs(self) -> Iterator[tuple[str, Any]]:
         return ((pair[0], pair) for pair in self)
@@ -114,8 +111,7 @@ class Zip(Stage):
 class KeyZip(Zip):
     """Its inputs are in one order."""
 
-    def keys(self, unique: bool = True) -> tuple[str, ...]:
-        return self.input.keys(unique)
+    keeps_keys = True
 
 
 @dataclass(eq=False, repr=False)

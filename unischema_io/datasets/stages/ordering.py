@@ -152,6 +152,7 @@ class Intersperse(Concatenate):
 
 
 class Cycle(Stage):
+    keeps_keys = True
     size = None
 
     def __iter__(self) -> Iterator[Any]:
@@ -162,9 +163,6 @@ class Cycle(Stage):
 
     def take(self, positions: np.ndarray, deferred: bool = False) -> Iterator[Any]:
         return self.input.take(self._wrapped(positions), deferred)
-
-    def keys(self, unique: bool = True) -> tuple[str, ...]:
-        return self.input.keys(unique)
 
     def pairs(self) -> Iterator[tuple[str, Any]]:
         return _again(self.input.pairs)

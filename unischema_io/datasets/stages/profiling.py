@@ -40,6 +40,7 @@ class Timed(Stage):
     """Stands in for its input. The time includes that of the stages before it."""
 
     tally: Tally = field(default_factory=Tally, compare=False)
+    keeps_keys = True
 
     def __str__(self) -> str:
         return f"{self.input} (time={self.tally.seconds:.6f} s, hits={self.tally.hits})"
@@ -56,9 +57,6 @@ class Timed(Stage):
     def take(self, positions: np.ndarray, deferred: bool = False) -> Iterator[Any]:
         found = self.tally.each(partial(self.input.take, positions, deferred), hits=not deferred)
         return map(partial(partial, self.tally.call), found) if deferred else found
-
-    def keys(self, unique: bool = True) -> tuple[str, ...]:
-        return self.input.keys(unique)
 
     def pairs(self) -> Iterator[tuple[str, Any]]:
         return self.tally.each(self.input.pairs)
