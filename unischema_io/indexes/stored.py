@@ -18,6 +18,7 @@ from unischema_io.formats.petastorm.pickles import StandIn, interpret
 from unischema_io.formats.petastorm.schemas import numpy_dtype
 from unischema_io.indexes.indexers import FieldNotNullIndexer, SingleFieldIndexer, ValueIndex
 from unischema_io.indexes.keys import key_from_json, key_of, key_to_json
+from unischema_io.storage.commits import check_seal, sealed
 from unischema_io.storage.folder import DatasetFolder
 
 KINDS = {kind.__name__: kind for kind in (SingleFieldIndexer, FieldNotNullIndexer, ValueIndex)}
@@ -45,11 +46,12 @@ class StoredIndexes:
         while names := _versions(folder):
             path = folder.metadata(_FOLDER, names[-1])
             try:
-                return cls._from_json(json.loads(folder.store.read_bytes(path)))
+                check_seal(content := folder.store.read_bytes(path))
+                return cls._from_json(json.loads(content))
             except FileNotFoundError:
                 if _versions(folder) == names:  # Otherwise it was replaced just now.
                     raise
-            except (ValueError, TypeError, KeyError, ArithmeticError) as error:
+            except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
                 raise DecodeError(f"{folder.store.url(path)} is damaged: {error!r}. {REBUILD}") from error
         metadata = PetastormMetadata.load(folder.store, folder.root)
         if metadata is None or INDEXES_KEY not in metadata.footer.metadata:
@@ -66,7 +68,7 @@ class StoredIndexes:
 
     def save(self, folder: DatasetFolder) -> None:
         """Replace the folder's indexes at one stroke."""
-        content = json.dumps(self._to_json(), separators=(",", ":")).encode()
+        content = sealed(json.dumps(self._to_json(), separators=(",", ":")).encode())
         while True:
             older = _versions(folder)
             number = int(older[-1].removesuffix(".json")) + 1 if older else 1
@@ -96,11 +98,17 @@ class StoredIndexes:
             )
             for each in stored["indexes"]
         }
-        return cls([IndexedFile(**file) for file in stored["files"]], indexes)
+        return cls([_file(**file) for file in stored["files"]], indexes)
 
 
 def _versions(folder: DatasetFolder) -> list[str]:
     return sorted(filter(_NAME.fullmatch, folder.names(_FOLDER)))
+
+
+def _file(path: str, row_groups: int, size: int | None, checksums: list[int] | None) -> IndexedFile:
+    return IndexedFile(
+        str(path), int(row_groups), size, None if checksums is None else [*map(int, checksums)]
+    )
 
 
 def _filled(index: ValueIndex, entries: Iterable[tuple[Any, Iterable[int]]]) -> ValueIndex:

@@ -73,8 +73,7 @@ class Commit:
             ],
             "piece_table": self.piece_file and vars(self.piece_file),
         }
-        rest = json.dumps(document, separators=(",", ":")).encode()[1:]
-        return _HEAD % zlib.crc32(rest) + rest
+        return sealed(json.dumps(document, separators=(",", ":")).encode())
 
     @classmethod
     def from_bytes(cls, content: bytes, version: int, url: str) -> "Commit":
@@ -86,11 +85,20 @@ class Commit:
                     "this release of unischema-io "
                     f"reads format {FORMAT_VERSION}. Upgrade unischema-io."
                 )
-            if content[:_HEAD_LENGTH] != _HEAD % zlib.crc32(content[_HEAD_LENGTH:]):
-                raise ValueError("its checksum differs")
+            check_seal(content)
             return _parse(document, version)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise DecodeError(f"The manifest {url} is damaged: {error}. Restore it from a copy.") from None
+
+
+def sealed(document: bytes) -> bytes:
+    """A JSON object, with the checksum of its other keys as the first."""
+    return _HEAD % zlib.crc32(document[1:]) + document[1:]
+
+
+def check_seal(content: bytes) -> None:
+    if content[:_HEAD_LENGTH] != _HEAD % zlib.crc32(content[_HEAD_LENGTH:]):
+        raise ValueError("its checksum differs")
 
 
 def _parse(document: dict[str, Any], version: int) -> Commit:
