@@ -7,7 +7,7 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, ClassVar
@@ -16,8 +16,7 @@ from unischema_io.errors import DatasetError
 from unischema_io.readers.reader import Reader, open_reader
 from unischema_io.schema import Unischema
 from unischema_io.storage.folder import DatasetFolder
-from unischema_io.storage.local import LocalStore
-from unischema_io.storage.paths import parent_of
+from unischema_io.writing.removing import remove_folder
 
 
 @dataclass(eq=False)
@@ -72,16 +71,8 @@ class SparkDatasetConverter:
 
     def delete(self) -> None:
         """Remove the copy now, for everyone who shares it. Otherwise that happens when its maker exits."""
-        store, root = self.folder.store, self.folder.root
-        paths = [file.path for file in self.folder.split_by_owner(store.walk(root).files)[0]]
-        folders = [self.folder.metadata()]
-        for folder in folders:
-            files, below = store.children(folder)
-            paths += [file.path for file in files]
-            folders += below
-        store.delete(paths)
-        if isinstance(store, LocalStore):
-            store.remove_empty_folders(folders, parent_of(root))
+        with suppress(DatasetError):  # Someone who shares it was quicker.
+            remove_folder(self.folder)
         self._is_deleted = True
 
     def delete_at_exit(self) -> None:

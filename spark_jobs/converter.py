@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 
+from unischema_io.arguments import check_choice
 from unischema_io.codecs import ListCodec
 from unischema_io.fields import UnischemaField
 from unischema_io.schema import Unischema
@@ -68,8 +69,7 @@ def make_spark_converter(
     """
     if not hasattr(type(df), "mapInArrow"):
         raise TypeError(f"df must be a Spark DataFrame, not a {type(df).__name__}")
-    if dtype not in ("float32", "float64", None):
-        raise ValueError(f"dtype must be 'float32', 'float64' or None, not {dtype!r}")
+    check_choice("dtype", dtype, ("float32", "float64", None))
     parent = parent_cache_dir_url or _default_parent(df.sparkSession)
     settings = {
         "row_group_size_mb": row_group_size_mb,

@@ -20,8 +20,8 @@ from dask.system import CPU_COUNT
 from unischema_io.errors import EncodeError
 from unischema_io.extras import require
 from unischema_io.schema import Unischema
-from unischema_io.spark_jobs.mixing import dealt
 from unischema_io.spark_jobs.partitions import head_of, infer_from_heads, stored_batches
+from unischema_io.spark_jobs.shuffling import dealt
 from unischema_io.writing.frames import is_frame
 from unischema_io.writing.partition import write_encoded
 from unischema_io.writing.progress import progress_bar

@@ -25,6 +25,7 @@ from unischema_io.storage.files import DataFile
 from unischema_io.storage.folder import DatasetFolder, is_note, new_job_id
 from unischema_io.storage.listing import Listing
 from unischema_io.storage.store import Location, open_store
+from unischema_io.writing.checks import check_row_group_size
 from unischema_io.writing.indexing import index_dataset
 
 
@@ -49,8 +50,7 @@ def materialize_dataset(
     """
     if not isinstance(schema, Unischema):
         raise TypeError(f"schema must be a Unischema, not a {type(schema).__name__}")
-    if row_group_size_mb is not None and not 0 < row_group_size_mb <= 1024:
-        raise ValueError(f"row_group_size_mb must be above 0 and at most 1024, not {row_group_size_mb}")
+    check_row_group_size(row_group_size_mb)
     folder = DatasetFolder(*open_store(dataset_url, storage_options, filesystem))
     earlier = {file.path for file in folder.store.walk(folder.root).files}
     settings = {

@@ -12,9 +12,9 @@ from unischema_io.extras import require
 from unischema_io.inference import infer_schema
 from unischema_io.named_tuples import as_mapping
 from unischema_io.schema import Unischema
-from unischema_io.writing.chunks import size_of, snapshot
 from unischema_io.writing.encoding import encode_batches
 from unischema_io.writing.frames import frame_columns, is_frame
+from unischema_io.writing.values import size_of, snapshot
 
 _SAMPLE_ROWS = 1000
 _SAMPLE_BYTES = 4 << 20

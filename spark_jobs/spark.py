@@ -17,10 +17,12 @@ from unischema_io.codecs import SparseCodec
 from unischema_io.errors import EncodeError
 from unischema_io.inference import infer_schema
 from unischema_io.schema import Unischema
-from unischema_io.spark_jobs.mixing import packed_rows, unpacked_rows
 from unischema_io.spark_jobs.partitions import Head, head_of, infer_from_heads, stored_batches
+from unischema_io.spark_jobs.shuffling import packed_rows, unpacked_rows
+from unischema_io.spark_jobs.spark_errors import receiving_errors, sending_errors
 from unischema_io.spark_jobs.spark_frames import ArrowFrame, vector_sizes
-from unischema_io.spark_jobs.spark_session import receiving_errors, sending_errors, task_cores, tracking_tasks
+from unischema_io.spark_jobs.spark_progress import tracking_tasks
+from unischema_io.spark_jobs.spark_session import task_cores
 from unischema_io.writing.partition import write_encoded
 from unischema_io.writing.task import PartitionResult, WriteTask
 

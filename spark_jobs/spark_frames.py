@@ -16,12 +16,8 @@ from pyspark.sql import types as spark_types
 from unischema_io.arguments import first_repeat
 from unischema_io.codecs.types import FROM_SPARK
 from unischema_io.errors import SchemaError
-from unischema_io.spark_jobs.spark_session import (
-    receiving_errors,
-    sending_errors,
-    session_settings,
-    task_context,
-)
+from unischema_io.spark_jobs.spark_errors import receiving_errors, sending_errors
+from unischema_io.spark_jobs.spark_session import session_settings, task_context
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
@@ -53,7 +49,7 @@ class ArrowFrame:
         return cls(frame, pa.schema((name, arrow_type(field.dataType, name)) for name, field in columns))
 
     def shuffled(self, seed: int) -> ArrowFrame:
-        """The rows in a uniformly random order. The `mixing` module says why they are sorted first."""
+        """The rows in a uniformly random order. The `shuffling` module says why they are sorted first."""
         values = [
             sql.col(field.name) if _is_sortable(field.dataType) else sql.to_json(sql.struct(field.name))
             for field in self.frame.schema

@@ -1,11 +1,8 @@
-"""What surrounds a Spark action: temporary settings, a progress bar, and errors raised on executors."""
+"""What we ask of a Spark session or task, and settings that hold for one action."""
 
 from __future__ import annotations
 
-import json
-import re
 import threading
-import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -13,17 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from pyspark import TaskContext
 
-from unischema_io.errors import DatasetError, DecodeError, EncodeError, SchemaError
-
 if TYPE_CHECKING:
-    from pyspark import SparkContext
     from pyspark.sql import SparkSession
-    from tqdm import tqdm
 
-# Most specific first. Spark passes on an executor's exception as text alone.
-_CARRIED = {kind.__name__: kind for kind in (EncodeError, DecodeError, SchemaError, DatasetError, OSError)}
-_CARRIED_TEXT = re.compile(r"TaskError: (\[.*\])$", re.MULTILINE)
-_JOB_GROUP = "spark.jobGroup.id"
 
 _settings_lock = threading.Lock()
 _setting_users: Counter[tuple[int, str]] = Counter()
@@ -76,89 +65,3 @@ def _restore(spark: SparkSession, name: str) -> None:
             spark.conf.unset(name)
         else:
             spark.conf.set(name, original)
-
-
-class TaskError(Exception):
-    """Another error, as one line of JSON that survives the way from an executor to the driver."""
-
-
-@contextmanager
-def sending_errors() -> Iterator[None]:
-    """On an executor: fail the task so that `receiving_errors` can raise the same kind of error."""
-    try:
-        yield
-    except (DatasetError, OSError) as error:
-        kind = next(name for name, kind in _CARRIED.items() if isinstance(error, kind))
-        arguments: list[Any] = [str(error)]
-        if isinstance(error, OSError) and error.errno is not None:
-            arguments = [error.errno, error.strerror, error.filename]
-        raise TaskError(json.dumps([kind, *arguments], default=str)) from error
-
-
-@contextmanager
-def receiving_errors() -> Iterator[None]:
-    """On the driver: raise what `sending_errors` sent, in place of Spark's report of a failed job."""
-    try:
-        yield
-    except Exception as failure:
-        if not (carried := _CARRIED_TEXT.search(str(failure))):
-            raise
-        kind, *arguments = json.loads(carried[1])
-        # Our own messages say where the fault is. For the others the executor's traceback does.
-        raise _CARRIED[kind](*arguments) from (failure if kind == "OSError" else None)
-
-
-@contextmanager
-def tracking_tasks(spark: SparkSession, bar: tqdm) -> Iterator[None]:
-    """Count on `bar` the tasks of the jobs that the block runs."""
-    if bar.disable:
-        yield
-    elif not is_connect(spark):
-        with _polling(spark.sparkContext, bar):
-            yield
-    elif hasattr(spark, "registerProgressHandler"):  # Since Spark 4.
-
-        def show(stages: Any, **_: Any) -> None:
-            _show(bar, [(stage.num_completed_tasks, stage.num_tasks) for stage in stages or ()])
-
-        spark.registerProgressHandler(show)  # type: ignore[arg-type]
-        try:
-            yield
-        finally:
-            spark.removeProgressHandler(show)  # type: ignore[arg-type]
-    else:
-        yield
-
-
-@contextmanager
-def _polling(context: SparkContext, bar: tqdm) -> Iterator[None]:
-    users_group = context.getLocalProperty(_JOB_GROUP)
-    group = users_group or f"unischema-io-{uuid.uuid4().hex}"
-    tracker = context.statusTracker()
-    earlier_jobs = set(tracker.getJobIdsForGroup(group))
-    finished = threading.Event()
-
-    def poll() -> None:
-        last = False
-        while not last:
-            last = finished.wait(0.5)
-            jobs = map(tracker.getJobInfo, set(tracker.getJobIdsForGroup(group)) - earlier_jobs)
-            stages = map(tracker.getStageInfo, {stage for job in jobs if job for stage in job.stageIds})
-            # A job also lists the stages that it skips.
-            started = [stage for stage in stages if stage and stage.numActiveTasks + stage.numCompletedTasks]
-            _show(bar, [(stage.numCompletedTasks, stage.numTasks) for stage in started])
-
-    poller = threading.Thread(target=poll, daemon=True)
-    context.setLocalProperty(_JOB_GROUP, group)
-    poller.start()
-    try:
-        yield
-    finally:
-        finished.set()
-        poller.join()
-        context.setLocalProperty(_JOB_GROUP, users_group)  # type: ignore[arg-type]
-
-
-def _show(bar: tqdm, stages: list[tuple[int, int]]) -> None:
-    bar.total = sum(total for _, total in stages)
-    bar.update(sum(done for done, _ in stages) - bar.n)

@@ -1,6 +1,5 @@
 """Turns a folder of images, with a subfolder for each class, into a dataset."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,13 +10,10 @@ from typing import Any
 import numpy as np
 
 from unischema_io.arguments import whole_number
-from unischema_io.errors import CellError, EncodeError
 from unischema_io.formats.images import (
     Image,
-    as_jpeg_or_png,
     class_names,
     find_images,
-    image_field,
     image_schema,
     is_hidden_among_images,
 )
@@ -30,13 +26,11 @@ from unischema_io.storage.listing import Listing
 from unischema_io.storage.manifest import Manifest
 from unischema_io.storage.store import WritableStore, open_store
 from unischema_io.write import write_dataset
+from unischema_io.writing.image_files import load_image
 from unischema_io.writing.task import WriteSummary
 
 _PARTITION_BYTES = 256 << 20
 _FETCHED_AT_ONCE = 16
-_IMAGE = image_field()
-
-_log = logging.getLogger("unischema_io")
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,21 +78,13 @@ def _stored_labels(destination: str, settings: Settings) -> dict[str, int]:
 def _read_rows(
     store: WritableStore, labels: dict[str, int], skips: bool, images: list[Image]
 ) -> Iterator[dict[str, Any]]:
+    load = partial(load_image, store, skips=skips, how_to_skip="set skip_bad_images = true")
     for first in range(0, len(images), _FETCHED_AT_ONCE):
         group = images[first : first + _FETCHED_AT_ONCE]
-        contents = store.map(store.read_bytes, [image.file.path for image in group])
-        for (file, path, name), content in zip(group, contents, strict=True):
-            try:  # Checked here, where an error can name the file.
-                image = _IMAGE.codec.encode(_IMAGE, as_jpeg_or_png(content))
-            except (CellError, ValueError) as error:
-                problem = f"{store.url(file.path)}: {error.reason if isinstance(error, CellError) else error}"
-                if not skips:
-                    raise EncodeError(
-                        f"Cannot write {problem}. Remove it, or set skip_bad_images = true."
-                    ) from None
-                _log.warning("Skipping %s", problem)
-                continue
-            yield {"path": path, "class_name": name, "label": name and labels[name], "image": image}
+        contents = store.map(load, [image.file.path for image in group])
+        for (_, path, name), content in zip(group, contents, strict=True):
+            if content is not None:
+                yield {"path": path, "class_name": name, "label": name and labels[name], "image": content}
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """From image files to MXNet's records."""
 
+import fsspec
 import numpy as np
 import pytest
 from PIL import Image
@@ -61,3 +62,15 @@ def test_bad_files_and_lines_are_named(photos, tmp_path):
     (photos / "a.lst").write_text("0\t0\tcat/a.jpg\n1 0 cat/b.png\n")
     with pytest.raises(DecodeError, match="Line 2"):
         pack_images(photos / "a.lst", tmp_path / "e")
+
+
+def test_a_list_and_its_images_may_lie_in_different_stores(photos, tmp_path):
+    with fsspec.open(f"memory://{tmp_path.name}/a.lst", "w") as listed:
+        listed.write("7\t0\tcat/a.jpg\n")
+    with fsspec.open(f"memory://{tmp_path.name}/cat/a.jpg", "wb") as image:
+        image.write(remote := (photos / "cat/b.png").read_bytes())
+    (tmp_path / "a.lst").write_text("7\t0\tcat/a.jpg\n")
+    pack_images(f"memory://{tmp_path.name}/a.lst", tmp_path / "local", root=photos)
+    pack_images(tmp_path / "a.lst", tmp_path / "remote", root=f"memory://{tmp_path.name}")
+    assert read_rows(tmp_path / "local", decode=False)[0].image == (photos / "cat/a.jpg").read_bytes()
+    assert read_rows(tmp_path / "remote", decode=False)[0].image == remote

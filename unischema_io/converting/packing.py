@@ -1,33 +1,29 @@
 """Packs a folder of images, or those that a `.lst` names, into MXNet's image records, as `im2rec` does."""
 
-import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from unischema_io.arguments import check_choice
 from unischema_io.codecs import CompressedImageCodec
 from unischema_io.converting.recoding import Recoding
 from unischema_io.cores import usable_cores
-from unischema_io.errors import CellError, EncodeError
+from unischema_io.errors import EncodeError
 from unischema_io.fields import UnischemaField
 from unischema_io.formats import images
 from unischema_io.formats.records.lists import ListedImage, read_image_list
 from unischema_io.schema import Unischema
 from unischema_io.storage.listing import locate
 from unischema_io.storage.paths import join, parent_of
-from unischema_io.storage.store import Location, WritableStore, open_store
+from unischema_io.storage.store import Location, open_store
 from unischema_io.write import write_dataset
+from unischema_io.writing.image_files import load_image
 from unischema_io.writing.task import WriteSummary
 
 _IMAGES_AT_ONCE = 256
 _IMAGE = UnischemaField("image", np.uint8, (None, None, 3), CompressedImageCodec("jpeg", 95))
-
-_log = logging.getLogger("unischema_io")
 
 
 def pack_images(
@@ -62,26 +58,27 @@ def pack_images(
         write_options: those of `write_dataset`, such as `mode`, `shuffle` or `format="mxnet-pb"`.
     """
     check_choice("on_bad_rows", on_bad_rows, ("raise", "skip"))
-    recoding = Recoding(resize, center_crop, encoding, quality)
+    skips, recoding = on_bad_rows == "skip", Recoding(resize, center_crop, encoding, quality)
     field, recode = recoding.for_field(_IMAGE)
-    packer = partial(_pack, recode if recoding else None)
     store, path = open_store(source, source_storage_options)
     if path.lower().endswith(".lst"):
         listed = read_image_list(store.read_bytes(path), store.url(path))
-        folder = parent_of(path) if root is None else open_store(root, source_storage_options)[1]
+        store, folder = (store, parent_of(path)) if root is None else open_store(root, source_storage_options)
     else:
         listed, folder = _list_folder(source, source_storage_options)
     widths = {len(image.labels) for image in listed}
     shape = () if widths <= {1} else (widths.pop() if len(widths) == 1 else None,)
     fields = [UnischemaField("id", np.int64), UnischemaField("label", np.float32, shape), field]
-    row_of = partial(_row, store, folder, packer, bool(shape), on_bad_rows == "skip")
+
+    def row_of(image: ListedImage) -> dict[str, Any] | None:
+        file = image.path if image.path.startswith("/") else join(folder, image.path)
+        content = load_image(store, file, skips, 'pass on_bad_rows="skip"', recode if recoding else None)
+        labels = np.array(image.labels, np.float32)
+        row = {"id": image.id, "label": labels if shape else labels[0], "image": content}
+        return None if content is None else row
+
     write_options.setdefault("format", "mxnet-recordio")
     return write_dataset(_in_parallel(row_of, listed), url, Unischema("images", fields), **write_options)
-
-
-def _pack(recode: Callable[[pa.Array], pa.Array] | None, content: bytes) -> bytes:
-    cells = _IMAGE.codec.encode_column(_IMAGE, [images.as_jpeg_or_png(content)])
-    return (recode(cells) if recode else cells)[0].as_py()
 
 
 def _list_folder(source: Location, options: Mapping[str, Any] | None) -> tuple[list[ListedImage], str]:
@@ -96,30 +93,6 @@ def _list_folder(source: Location, options: Mapping[str, Any] | None) -> tuple[l
         ListedImage(id, [labels.get(each.class_name or "", 0)], each.path) for id, each in enumerate(found)
     ]
     return listed, listings[0].root
-
-
-def _row(
-    store: WritableStore,
-    folder: str,
-    packer: Callable[[bytes], bytes],
-    is_vector: bool,
-    skips: bool,
-    image: ListedImage,
-) -> dict[str, Any] | None:
-    path = image.path if image.path.startswith("/") else join(folder, image.path)
-    try:
-        content = packer(store.read_bytes(path))
-    except (CellError, ValueError, FileNotFoundError) as error:
-        reason = error.reason if isinstance(error, CellError) else getattr(error, "strerror", error)
-        problem = f"{store.url(path)}: {reason}"
-        if not skips:
-            raise EncodeError(
-                f'Cannot pack {problem}. To leave such files out, pass on_bad_rows="skip".'
-            ) from error
-        _log.warning("Skipping %s", problem)
-        return None
-    labels = np.array(image.labels, np.float32)
-    return {"id": image.id, "label": labels if is_vector else labels[0], "image": content}
 
 
 def _in_parallel(row_of: Any, listed: Sequence[ListedImage]) -> Iterator[dict[str, Any]]:

@@ -30,9 +30,8 @@ def is_free(folder: DatasetFolder, mode: str, head: Commit | None) -> bool:
             if foreign := [path for path in others if not is_note(path, entries)]:
                 remedy = f"take them in with {INDEX}" if mode == "append" else "delete them yourself"
                 raise DatasetError(
-                    f"Cannot {mode} at {folder.url}: it holds files that another tool "
-                    "wrote, which unischema-io never "
-                    f"deletes or hides ({describe_paths(folder.store, foreign)}). "
+                    f"Cannot {mode} at {folder.url}: it holds files that another tool wrote, which "
+                    f"unischema-io never deletes or hides ({describe_paths(folder.store, foreign)}). "
                     f"Choose another folder, or {remedy}."
                 )
             return True
@@ -48,6 +47,11 @@ def already_exists(folder: DatasetFolder) -> DatasetError:
         f'{folder.url} already exists and holds data. Pass mode="append" or '
         'mode="overwrite", or choose another folder.'
     )
+
+
+def check_row_group_size(row_group_size_mb: float | None) -> None:
+    if row_group_size_mb is not None and not 0 < row_group_size_mb <= 1024:
+        raise ValueError(f"row_group_size_mb must be above 0 and at most 1024, not {row_group_size_mb}")
 
 
 def check_layout(task: WriteTask) -> None:

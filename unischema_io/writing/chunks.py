@@ -1,10 +1,7 @@
 """Turns rows, frames and batches into chunks of columns that are small, and safe to keep."""
 
-import copy
-import datetime
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from operator import itemgetter
 from typing import Any
 
@@ -16,15 +13,11 @@ from unischema_io.errors import EncodeError
 from unischema_io.named_tuples import Record, as_mapping
 from unischema_io.schema import Unischema
 from unischema_io.writing.frames import frame_columns, is_frame
+from unischema_io.writing.values import SMALL, size_of, snapshot
 
 CHUNK_BYTES = 4 << 20
 _CHUNK_ROWS = 2048  # For rows as Python objects.
 _SAMPLED_CELLS = 64
-_SMALL = frozenset(
-    {type(None), bool, int, float, complex, Decimal, datetime.date, datetime.datetime, datetime.timedelta}
-    | {np.dtype(code).type for code in "?bhilqBHILQefdFDMm"}
-)
-_TEXT = frozenset({str, bytes, np.str_, np.bytes_})
 
 
 class Columns(dict[str, Any]):
@@ -84,9 +77,9 @@ def chunks_of(
                 yield from chunker.of_columns(columns, copied=is_lazy)
                 continue
             values = chunker.values_of(item, len(rows))
-        if not _SMALL.issuperset(map(type, values)):
+        if not SMALL.issuperset(map(type, values)):
             if is_lazy:
-                values = [value if type(value) in _SMALL else snapshot(value) for value in values]
+                values = [value if type(value) in SMALL else snapshot(value) for value in values]
             size += sum(map(size_of, values))
         rows.append(values)
         if size >= CHUNK_BYTES or len(rows) >= _CHUNK_ROWS:
@@ -177,59 +170,6 @@ class _Chunker:
 
     def _refuse(self, reason: str, offset: int) -> EncodeError:
         return refusal(self._next_row + offset, reason, self._partition)
-
-
-def snapshot(value: Any) -> Any:
-    """A copy that later changes to `value` do not reach."""
-    kind = type(value)
-    if kind in _TEXT or kind in _SMALL:
-        return value
-    if kind is np.ndarray and not value.dtype.hasobject:
-        return value.copy()
-    if kind is list:
-        return value.copy() if _SMALL.issuperset(map(type, value)) else list(map(snapshot, value))
-    if kind is dict:
-        return {key: snapshot(item) for key, item in value.items()}
-    if kind is memoryview:
-        return value.tobytes() if value.format == "B" and value.ndim == 1 else np.array(value)
-    if isinstance(value, pa.Array | pa.ChunkedArray):
-        return pa.concat_arrays(getattr(value, "chunks", [value]))
-    if hasattr(value, "detach") and hasattr(
-        value, "clone"
-    ):  # A deep copy of a tensor's row takes the whole tensor.
-        return value.detach().clone()
-    try:
-        return copy.deepcopy(value)
-    except TypeError:  # What cannot be copied is left for its codec to judge.
-        return value
-
-
-def size_of(value: Any) -> int:
-    """Roughly the bytes that a cell takes."""
-    kind = type(value)
-    if kind in _SMALL:
-        return 8
-    if kind is np.ndarray and not value.dtype.hasobject:
-        return value.nbytes
-    if kind in _TEXT or kind is bytearray:
-        return len(value)
-    if isinstance(value, list | tuple):
-        return 32 * len(value) if value and type(value[0]) in (int, float) else sum(map(size_of, value))
-    if isinstance(value, dict):
-        return sum(map(size_of, value.values()))
-    if isinstance(value, np.ndarray) and value.dtype.hasobject:
-        return sum(map(size_of, value.flat))
-    if hasattr(value, "nnz"):
-        return 12 * value.nnz
-    if hasattr(value, "getbands"):
-        return value.width * value.height * len(value.getbands())
-    return getattr(value, "nbytes", None) or 64 + sum(
-        getattr(part, "nbytes", 0) for part in _attributes(value)
-    )
-
-
-def _attributes(value: Any) -> Iterable[Any]:
-    return getattr(value, "__dict__", {}).values()
 
 
 def _length(cells: Any) -> int:

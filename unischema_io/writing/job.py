@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from unischema_io.arguments import check_choice
 from unischema_io.errors import VERIFY_REPAIR, DatasetError
 from unischema_io.schema import Unischema
 from unischema_io.storage.commits import Commit, Description, Entry
@@ -18,7 +19,13 @@ from unischema_io.storage.manifest import Manifest
 from unischema_io.storage.paths import join, parent_of
 from unischema_io.storage.pieces import concat_pieces
 from unischema_io.storage.store import Location, open_store
-from unischema_io.writing.checks import already_exists, check_layout, is_free, schema_after_append
+from unischema_io.writing.checks import (
+    already_exists,
+    check_layout,
+    check_row_group_size,
+    is_free,
+    schema_after_append,
+)
 from unischema_io.writing.files import Attempt
 from unischema_io.writing.partition import ended, not_shared
 from unischema_io.writing.task import PartitionResult, WriteSummary, WriteTask
@@ -58,10 +65,8 @@ class WriteJob:
 
         `schema` may be a function that infers one, which an append to a dataset does not call.
         """
-        if mode not in MODES:
-            raise ValueError(f"mode must be one of {', '.join(map(repr, MODES))}, not {mode!r}")
-        if row_group_size_mb is not None and not 0 < row_group_size_mb <= 1024:
-            raise ValueError(f"row_group_size_mb must be above 0 and at most 1024, not {row_group_size_mb}")
+        check_choice("mode", mode, MODES)
+        check_row_group_size(row_group_size_mb)
         folder = DatasetFolder(*open_store(url, storage_options))
         head = folder.latest()
         stored = head.description if head else None
@@ -98,16 +103,12 @@ class WriteJob:
             folder.metadata("running", job)
         ):
             raise DatasetError(
-                f"Another job is writing to {folder.url}, and this store cannot "
-                "keep two commits apart. Wait for "
-                f"it or, if it has died, clean up with {VERIFY_REPAIR}."
+                f"Another job is writing to {folder.url}, and this store cannot keep two commits apart. "
+                f"Wait for it or, if it has died, clean up with {VERIFY_REPAIR}."
             )
 
     def commit(self, results: Iterable[PartitionResult], *, retried: bool = True) -> WriteSummary:
-        """Publish these results, one for each partition.
-
-        `retried=False` says that no other attempt was made.
-        """
+        """Publish one result for each partition. `retried=False` says that no other attempt was made."""
         results = sorted(results, key=lambda result: result.partition_index)
         if len({result.partition_index for result in results}) < len(results):
             raise ValueError("A commit takes one result for each partition, and these have a partition twice")
@@ -193,10 +194,7 @@ class WriteJob:
             self._version_in_doubt = None
 
     def _take_over(self, head: Commit | None) -> list[str]:
-        """The files that this commit makes obsolete.
-
-        Earlier jobs whose files would stay in sight are stopped.
-        """
+        """The files that this commit makes obsolete. Earlier jobs with files in sight are stopped."""
         folder = self._folder
         ours, _ = folder.split_by_owner(self._store.walk(folder.root).files)
         running = folder.names("running")

@@ -1,6 +1,6 @@
 """The engine that writes in this process."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, pairwise, takewhile
 from typing import Any
@@ -13,13 +13,14 @@ from unischema_io.errors import SchemaError
 from unischema_io.inference import infer_schema
 from unischema_io.named_tuples import Record, as_mapping
 from unischema_io.schema import Unischema
-from unischema_io.writing.chunks import Columns, batch_columns, columns_in, size_of, snapshot
+from unischema_io.writing.chunks import Columns, batch_columns, columns_in
 from unischema_io.writing.encoding import encode_batches, is_compressed
 from unischema_io.writing.frames import frame_columns, is_frame, joint_sample
 from unischema_io.writing.partition import write_encoded
-from unischema_io.writing.progress import progress_bar
+from unischema_io.writing.progress import advancing, progress_bar
 from unischema_io.writing.shuffle import shuffled
 from unischema_io.writing.task import PartitionResult, WriteTask
+from unischema_io.writing.values import size_of, snapshot
 
 _RANGE_BYTES = 128 << 20
 _MOST_FILES_AT_ONCE = 8
@@ -38,6 +39,9 @@ class LocalEngine:
             data = data.to_frame()
         elif isinstance(data, np.ndarray) and data.dtype.names:
             data = {name: data[name] for name in data.dtype.names}
+        elif isinstance(data, Record) and data._padding:
+            data = batch_columns(data)
+
         if is_frame(data) or isinstance(data, Mapping | Record):
             self._whole = Columns(frame_columns(data) if is_frame(data) else as_mapping(data) or {})
             self._items = [self._whole]
@@ -53,9 +57,9 @@ class LocalEngine:
             self._items = data
         else:
             raise TypeError(
-                f"Cannot write a {type(data).__name__}. The first argument is "
-                "the data: an iterable of dicts, "
-                "a dict of arrays, a pandas frame, an Arrow table or stream, or a Spark or Dask collection."
+                f"Cannot write a {type(data).__name__}. The first argument is the data: an iterable of "
+                "dicts, a dict of arrays, a pandas frame, an Arrow table or stream, or a Spark or Dask "
+                "collection."
             )
 
     def infer_schema(self) -> Unischema:
@@ -102,7 +106,7 @@ class LocalEngine:
             if len(ranges) > 1:
                 return self._write_together(task, ranges, advance)
             stored = self._stored and self._stored(task.schema)
-            batches = _counted(stored or encode_batches(task.schema, self._items), advance)
+            batches = advancing(stored or encode_batches(task.schema, self._items), advance)
             return [
                 write_encoded(task, shuffled(batches, np.random.default_rng(seed)) if shuffle else batches, 0)
             ]
@@ -132,7 +136,7 @@ class LocalEngine:
 
         def write(index: int, rows: slice) -> PartitionResult:
             part = Columns({name: cells[rows] for name, cells in columns.items()})
-            batches = _counted(encode_batches(task.schema, [part], first_row=rows.start), advance)
+            batches = advancing(encode_batches(task.schema, [part], first_row=rows.start), advance)
             return write_encoded(task, takewhile(lambda _: not has_failed, batches), index)
 
         with ThreadPoolExecutor(min(usable_cores(), _MOST_FILES_AT_ONCE), "unischema-io-write") as pool:
@@ -154,9 +158,3 @@ class LocalEngine:
             return len(self._whole)
         rows = self._items
         return len(rows) if isinstance(rows, Sequence) and rows and type(rows[0]) is dict else None
-
-
-def _counted(batches: Iterable[pa.RecordBatch], advance: Callable[[int], object]) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
-        yield batch
-        advance(len(batch))

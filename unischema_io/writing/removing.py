@@ -28,7 +28,10 @@ def remove_dataset(url: Location, storage_options: Mapping[str, Any] | None = No
 
     A write that is under way fails. If the removal is interrupted, readers raise until it is run again.
     """
-    folder = DatasetFolder(*open_store(url, storage_options))
+    return remove_folder(DatasetFolder(*open_store(url, storage_options)))
+
+
+def remove_folder(folder: DatasetFolder) -> Removal:
     store = folder.store
     listed = store.walk(folder.metadata(), hides=lambda name: False).files
     metadata = [f.path for f in listed if _OUR_METADATA.fullmatch(relative(f.path, folder.metadata()))]

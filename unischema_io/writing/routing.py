@@ -79,9 +79,8 @@ def _keys_of(batch: pa.RecordBatch, task: WriteTask) -> tuple[list[Key], np.ndar
     first_rows = np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1))
     texts = [batch[name].take(first_rows).cast(pa.string()).to_pylist() for name in names]
     for name, values in zip(names, texts, strict=True):
-        partition_array(
-            task.schema.fields[name], values
-        )  # Raises now for text that no reader could take back.
+        # This raises now for text that no reader could take back.
+        partition_array(task.schema.fields[name], values)
     return list(zip(*texts, strict=True)), groups
 
 

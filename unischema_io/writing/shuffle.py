@@ -14,9 +14,7 @@ _SLICE_BYTES = 8 << 20
 
 
 def shuffled(batches: Iterable[pa.RecordBatch], random: np.random.Generator) -> Iterator[pa.RecordBatch]:
-    """What does not fit in memory is dealt at random onto piles on disk, and each pile is shuffled
-    in turn.
-    """
+    """What does not fit in memory is dealt at random onto piles on disk, which are shuffled in turn."""
     with closing(Spill()) as spill:
         for number, (run, is_last) in enumerate(runs_of(batches)):
             if is_last and not number:

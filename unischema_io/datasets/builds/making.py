@@ -20,9 +20,11 @@ from unischema_io.errors import CellError, EncodeError, TransformError
 from unischema_io.extras import require
 from unischema_io.readers.pool import Pool
 from unischema_io.storage.paths import join, parent_of
-from unischema_io.writing.chunks import CHUNK_BYTES, size_of, snapshot
+from unischema_io.writing.chunks import CHUNK_BYTES
 from unischema_io.writing.partition import write_encoded
+from unischema_io.writing.progress import advancing
 from unischema_io.writing.task import PartitionResult, WriteTask
+from unischema_io.writing.values import size_of, snapshot
 
 _CHUNK_ROWS = 4096
 
@@ -138,13 +140,8 @@ def make_files(
 
 def _make(new_maker: Callable[[], Maker], advance: Callable[[int], object], group: Any) -> Made:
     (index, parts), maker = group, new_maker()
-
-    def counted() -> Iterator[pa.RecordBatch]:
-        for batch in maker.batches(parts):
-            yield batch
-            advance(len(batch))
-
-    return write_encoded(maker.task, counted(), index), maker.filled, maker.named_files
+    result = write_encoded(maker.task, advancing(maker.batches(parts), advance), index)
+    return result, maker.filled, maker.named_files
 
 
 def _on_threads(work: Callable[[Any], Made], groups: list[Any], threads: int) -> list[Made]:
@@ -155,7 +152,7 @@ def _on_threads(work: Callable[[Any], Made], groups: list[Any], threads: int) ->
 def _on_spark(work: Callable[[Any], Made], groups: list[Any]) -> list[Made]:
     session = require("pyspark.sql", "spark").SparkSession.builder.getOrCreate()
     from unischema_io.spark_jobs.spark import spread
-    from unischema_io.spark_jobs.spark_session import receiving_errors, sending_errors
+    from unischema_io.spark_jobs.spark_errors import receiving_errors, sending_errors
 
     def run(group: Any) -> list[Made]:
         with sending_errors():
