@@ -2,10 +2,12 @@
 
 import fcntl
 import http.client
+import io
 import os
 import random
 import shutil
 import socket
+import ssl
 import subprocess
 import threading
 import time
@@ -20,6 +22,12 @@ import pytest
 
 KEY, SECRET, REGION, BUCKET = "dummy-access-key", "dummy-secret-key", "us-east-1", "datasets"
 INSTALLATION = Path(__file__).resolve().parents[1] / "build" / "seaweedfs"
+ERRORS = {
+    "503": (503, "ServiceUnavailable"),
+    "409": (409, "ConditionalRequestConflict"),
+    "404": (404, "NoSuchBucket"),
+    "200": (200, "InternalError"),  # S3 may fail after it has sent the status.
+}
 GRPC_OFFSET = 10_000  # SeaweedFS takes this second port for each that it is given.
 
 
@@ -141,19 +149,21 @@ def _takes_writes(fs):
 class Proxy:
     """Passes requests on to `endpoint`, each `delay` seconds late. Use it as a context manager.
 
-    `fault(method, path)` may return "503" (refuse), "reset" (hang up), "lost" (pass the request on,
-    but answer 503)
-    or "cut" (send half of the answer). `requests` records each method and path.
+    `fault(method, path)` may return a key of `ERRORS` (refuse), "reset" (hang up), "lost" (pass the request
+    on, but answer 503) or "cut" (send half of the answer). `requests` records each method and path.
+    With `tls`, a server's `SSLContext`, it speaks HTTPS.
     """
 
-    def __init__(self, endpoint, delay=0.0, fault=None):
+    def __init__(self, endpoint, delay=0.0, fault=None, tls=None):
         self.upstream = urlsplit(endpoint).netloc
         self.delay = delay
         self.fault = fault
         self.requests = []
         self._server = _ProxyServer(("127.0.0.1", 0), _Forwarder)
         self._server.proxy = self
-        self.endpoint = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, True, do_handshake_on_connect=False)
+        self.endpoint = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
         self.options = options_for(self.endpoint)
 
     def refuse_next(self, count):
@@ -179,7 +189,8 @@ class _Forwarder(BaseHTTPRequestHandler):
 
     def handle(self):
         self.upstream = http.client.HTTPConnection(self.server.proxy.upstream)
-        with suppress(ConnectionError):
+        self.buffer = memoryview(bytearray(1 << 18))
+        with suppress(ConnectionError, ssl.SSLError):
             super().handle()
         self.upstream.close()
 
@@ -193,29 +204,36 @@ class _Forwarder(BaseHTTPRequestHandler):
         if fault == "reset" or len(body) < length:
             self.close_connection = True
             return
-        if fault != "503":
+        if fault not in ERRORS:
             # The Host header is signed, so it goes on unchanged.
             headers = {name: value for name, value in self.headers.items() if name.lower() != "expect"}
             self.upstream.request(self.command, self.path, body or None, headers)
             answer = self.upstream.getresponse()
-            status, headers, content = answer.status, answer.getheaders(), answer.read()
-        if fault in ("503", "lost"):
-            status, headers = 503, [("Content-Type", "application/xml")]
-            content = b"<Error><Code>ServiceUnavailable</Code><Message>Try again.</Message></Error>"
-        self.answer(status, headers, content, cut=fault == "cut")
+            if fault != "lost":
+                self.answer(answer.status, answer.getheaders(), answer, answer.length, cut=fault == "cut")
+                answer.close()
+                return
+            answer.read()
+        status, code = ERRORS.get(fault, ERRORS["503"])
+        content = f"<Error><Code>{code}</Code><Message>Try again.</Message></Error>".encode()
+        self.answer(status, [("Content-Type", "application/xml")], io.BytesIO(content))
 
-    def answer(self, status, headers, content, cut):
+    def answer(self, status, headers, body, length=None, cut=False):
+        if length is None:
+            content = body.read()
+            body, length = io.BytesIO(content), len(content)
         self.send_response_only(status)
         own = ("transfer-encoding",) if self.command == "HEAD" else ("transfer-encoding", "content-length")
         for name, value in headers:
             if name.lower() not in own:
                 self.send_header(name, value)
         if self.command != "HEAD":
-            self.send_header("Content-Length", str(len(content)))
+            self.send_header("Content-Length", str(length))
         self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(content[: len(content) // 2] if cut else content)
-        self.close_connection |= cut
+        left = 0 if self.command == "HEAD" else length // 2 if cut else length
+        while left and (count := body.readinto(self.buffer[:left])):
+            left -= self.wfile.write(self.buffer[:count])
+        self.close_connection |= cut or left > 0
 
     do_DELETE = do_GET = do_HEAD = do_POST = do_PUT = forward
 

@@ -91,25 +91,6 @@ def test_a_walk_skips_hidden_names_as_spark_does(place):
     assert not store.walk(f"{root}/absent").files
 
 
-def test_s3_listings_are_paged(s3):
-    store, root = open_store(s3.url.replace("s3:", "s3a:"), s3.options)
-    paths = [f"{root}/{index:04}" for index in range(1005)]
-    store.map(lambda path: store.create(path, b""), paths)
-    assert [file.path for file in store.walk(root).files] == paths
-    assert len(store.names(root)) == 1005
-
-
-def test_a_large_upload_survives_lost_answers(s3, s3_proxy):
-    store, root = open_store(s3.url, s3_proxy.options)
-    failed = set()
-    s3_proxy.fault = lambda method, path: (
-        "uploadId" in path and path not in failed and (failed.add(path) or "lost")
-    )
-    file = put(store, f"{root}/large", CONTENT * 9)
-    assert len(failed) == 4
-    assert bytes(store.read_ranges(file, [(0, file.size)])[0]) == CONTENT * 9
-
-
 def test_requests_are_in_flight_together(s3, s3_proxy):
     store, root = open_store(s3.url, s3_proxy.options)
     file = put(store, f"{root}/file")

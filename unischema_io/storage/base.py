@@ -20,6 +20,7 @@ R = TypeVar("R")
 Range = tuple[int, int]  # Start and length.
 
 _LONGEST_MERGED_READ = 32 << 20
+_OF_ONE_PROCESS = ("_lock", "_client", "_ranges")
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Tree:
 
     files: list[DataFile] = field(default_factory=list)  # Those not hidden, sorted by path.
     roots: set[str] = field(default_factory=set)  # Folders that hold a dataset's metadata.
+    metadata: dict[str, list[str]] = field(default_factory=dict)  # By root, its names, if they came for free.
 
 
 class Store(ABC):
@@ -42,7 +44,7 @@ class Store(ABC):
         self._lock = threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_lock", "_client")}
+        return {name: value for name, value in vars(self).items() if name not in _OF_ONE_PROCESS}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -106,9 +106,9 @@ class DatasetFolder:
         if isinstance(self.store, LocalStore):
             self.store.remove_empty_folders({*map(parent_of, paths), *folders}, self.root)
 
-    def latest_version(self) -> int:
-        """0 before the first commit."""
-        matches = map(_VERSION_NAME.fullmatch, self.store.names(self.metadata()))
+    def latest_version(self, listed: Sequence[str] | None = None) -> int:
+        """0 before the first commit. `listed` are the names in the metadata folder, if they are at hand."""
+        matches = map(_VERSION_NAME.fullmatch, listed or self.store.names(self.metadata()))
         return max((int(match[1]) for match in matches if match), default=0)
 
     def latest(self) -> Commit | None:

@@ -118,7 +118,9 @@ class _Finder:
         listings, plain = [], groups.pop(None, [])
         for root in sorted(root for root in groups if root and root_of(root) == root):
             folder, files = DatasetFolder(self._store, root), groups[root]
-            if listing := self._list_dataset(folder, files, path if is_file else selection):
+            if listing := self._list_dataset(
+                folder, files, path if is_file else selection, tree.metadata.get(root)
+            ):
                 if listing.files or root == path:
                     listings.append(listing)
             elif folder.names("running"):
@@ -152,14 +154,14 @@ class _Finder:
         return self._enclosing_root(parent_of(folder)) if "=" in name_of(folder) else None
 
     def _list_dataset(
-        self, folder: DatasetFolder, found: list[DataFile], scope: str | Selection
+        self, folder: DatasetFolder, found: list[DataFile], scope: str | Selection, metadata: list[str] | None
     ) -> Listing | None:
         """Compare the files found with the manifest.
 
         A job may commit meanwhile, so a mismatch is looked at twice.
         """
         if folder.root not in self._manifests:
-            self._manifests.setdefault(folder.root, Manifest.load(folder, self._version))
+            self._manifests.setdefault(folder.root, Manifest.load(folder, self._version, metadata))
         manifest = self._manifests[folder.root]
         while manifest:
             try:

@@ -41,9 +41,11 @@ class Manifest:
             raise DecodeError(f"Version {self.version} of {folder.url} is damaged: it lists a file twice")
 
     @classmethod
-    def load(cls, folder: DatasetFolder, version: int | None = None) -> "Manifest | None":
+    def load(
+        cls, folder: DatasetFolder, version: int | None = None, listed: Sequence[str] | None = None
+    ) -> "Manifest | None":
         """The latest version, or the one asked for. None if the folder has no dataset."""
-        latest = folder.latest_version()
+        latest = folder.latest_version(listed)
         if latest and version is not None and not 1 <= version <= latest:
             raise DatasetError(f"{folder.url} has no version {version}: its versions are 1 to {latest}")
         head = folder.read_commit(version or latest) if latest else None

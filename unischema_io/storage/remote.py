@@ -2,11 +2,13 @@
 
 import errno
 import os
+import re
 import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import IO, Any, TypeVar
@@ -170,7 +172,9 @@ class RemoteStore(WritableStore):
         return len(content)
 
     def _check_unchanged(self, file: DataFile) -> None:
-        if file.version and self.stat(file.path) != file:
+        # A listing may give a time in milliseconds, where the header of a single file has whole seconds.
+        rounded = replace(file, version=re.sub(r"^(\d+)\.\d+$", r"\1.0", file.version))
+        if file.version and self.stat(file.path) not in (file, rounded):
             raise self._changed(file)
 
     def read_bytes(self, path: str) -> bytes:
@@ -205,18 +209,18 @@ class RemoteStore(WritableStore):
     @contextmanager
     def open_output(self, path: str) -> Iterator[pa.NativeFile]:
         # The file waits on disk, so that an upload can be repeated and memory stays small.
-        with tempfile.TemporaryFile() as spool:
-            yield pa.PythonFile(spool, mode="w")
-            spool.flush()
-            self._upload(path, spool)
+        with tempfile.TemporaryFile() as spool, self._uploading(path, spool) as sink:
+            yield pa.PythonFile(sink, mode="w")
 
-    def _upload(self, path: str, spool: IO[bytes]) -> None:
+    @contextmanager
+    def _uploading(self, path: str, spool: IO[bytes]) -> Iterator[Any]:
         def copy(target: str) -> None:
             spool.seek(0)
             self.fs.makedirs(parent_of(target), exist_ok=True)
             with self.fs.open(target, "wb") as sink:
                 shutil.copyfileobj(spool, sink, PART_BYTES)
 
+        yield spool
         self._send(path, copy)
 
     def delete(self, paths: Iterable[str]) -> None:

@@ -6,8 +6,9 @@ import random
 import re
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
@@ -32,6 +33,12 @@ _BROKEN_CONNECTION = {
     "ResponseParserError",
     "TimeoutError",
 }
+# pyarrow's S3 client tells the kind of an error in its text alone.
+_BUSY_TEXT = re.compile(
+    r"AWS Error (?:SLOW_DOWN|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|THROTTLING|REQUEST_TIMEOUT"
+    r"|\w+ \(HTTP status (?:408|429|50[0234])\))"
+)
+_BROKEN_TEXT = "AWS Error NETWORK_CONNECTION"
 SECRET_OPTION = re.compile(r"key|secret|token|pass|credential|auth|connection_string|sas", re.IGNORECASE)
 
 # A thread may set an event that ends its retries, and those of the requests that it hands to other threads.
@@ -54,6 +61,33 @@ def concurrently(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
         raise
     finally:
         pool.shutdown(waits, cancel_futures=True)
+
+
+class Background:
+    """Requests that go on while the caller works. They start in order, and a failure stops the caller."""
+
+    def __init__(self, at_once: int) -> None:
+        self._cancelled = threading.Event()
+        self._pool = ThreadPoolExecutor(at_once, _THREAD_NAME, abandoned.set, (self._cancelled,))
+        self._unchecked: deque[Future[Any]] = deque()
+
+    def start(self, work: Callable[..., R], *args: Any) -> Future[R]:
+        while self._unchecked and self._unchecked[0].done():
+            self._unchecked.popleft().result()
+        self._unchecked.append(self._pool.submit(work, *args))
+        return self._unchecked[-1]
+
+    def wait(self, but: int = 0) -> None:
+        """For all but the last few. After the last of all, nothing more can start."""
+        while len(self._unchecked) > but:
+            self._unchecked.popleft().result()
+        if not but:
+            self._pool.shutdown()
+
+    def cancel(self) -> None:
+        """Drop what has not begun, and let the rest end without another try."""
+        self._cancelled.set()
+        self._pool.shutdown(cancel_futures=True)
 
 
 class Requester:
@@ -126,11 +160,15 @@ def http_status(error: BaseException) -> int | None:
 
 def is_busy(error: BaseException) -> bool:
     codes = (_response(cause).get("Error", {}).get("Code") for cause in _causes(error))
-    return http_status(error) in _BUSY_STATUSES or any(code in _BUSY_CODES for code in codes)
+    return (
+        http_status(error) in _BUSY_STATUSES
+        or any(code in _BUSY_CODES for code in codes)
+        or _BUSY_TEXT.search(str(error)) is not None
+    )
 
 
 def is_disconnected(error: BaseException) -> bool:
-    return any(
+    return _BROKEN_TEXT in str(error) or any(
         kind.__name__ in _BROKEN_CONNECTION for cause in _causes(error) for kind in type(cause).__mro__
     )
 

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import IO, Any
 from urllib.parse import unquote
@@ -16,13 +16,15 @@ from unischema_io.storage.files import DataFile
 from unischema_io.storage.paths import METADATA, Selection, is_hidden, join, relative
 from unischema_io.storage.remote import PART_BYTES, RemoteStore
 from unischema_io.storage.requests import IN_FLIGHT, http_status
+from unischema_io.storage.s3_upload import Upload
 
 _PREFIX = re.compile(r"(?:s3[an]?://(?:([^/:@]+):([^@]+)@)?)?")
-_PARTS_AT_ONCE = 6
 _PRECONDITION_FAILED, _RANGE_NOT_SATISFIABLE = 412, 416
 
 
 class S3Store(RemoteStore):
+    _ranges: tuple[int, Any] | None = None
+
     def __init__(self, url: str, options: Mapping[str, Any], filesystem: Any) -> None:
         require("s3fs", "s3")
         # Retries are ours: botocore's own would multiply with them.
@@ -56,15 +58,20 @@ class S3Store(RemoteStore):
         bucket, key, _ = self.fs.split_path(folder)
         arguments = {"Prefix": join(key, ""), **({"Delimiter": delimiter} if delimiter else {})}
         files, folders = [], []
-        while page := self._look(
-            lambda _: self.fs.call_s3("list_objects_v2", Bucket=bucket, **arguments), folder
-        ):
+
+        def next_page(_: str) -> Any:
+            return self.fs.call_s3("list_objects_v2", Bucket=bucket, **arguments)
+
+        page = self._look(next_page, folder)
+        while page:
             found = (item for item in page.get("Contents", ()) if not item["Key"].endswith("/"))
             files += [DataFile(f"{bucket}/{item['Key']}", item["Size"], item["ETag"]) for item in found]
             folders += [f"{bucket}/{item['Prefix'][:-1]}" for item in page.get("CommonPrefixes", ())]
             if not page.get("IsTruncated"):
                 break
             arguments["ContinuationToken"] = page["NextContinuationToken"]
+            self.count(0)
+            page = self._send(folder, next_page)  # "Not found" is an error here, or files would go missing.
         return files, folders
 
     def children(self, folder: str) -> tuple[list[DataFile], list[str]]:
@@ -94,30 +101,44 @@ class S3Store(RemoteStore):
             if hidden is None and (not selection or selection.holds(file.path)):
                 tree.files.append(file)
             elif hidden is not None and names[hidden] == METADATA:
-                tree.roots.add(join(path, *names[:hidden]))
+                tree.roots.add(root := join(path, *names[:hidden]))
+                tree.metadata.setdefault(root, []).extend(names[hidden + 1 : hidden + 2])
         return tree
 
     def _fetch(self, file: DataFile, start: int, target: memoryview) -> int:
-        condition = {"IfMatch": file.version} if file.version else {}
-        wanted = f"bytes={start}-{start + len(target) - 1}"
+        span = f"{start}-{start + len(target) - 1}"
+        headers = {"Range": f"bytes={span}", **({"If-Match": file.version} if file.version else {})}
+        if self._send(file.path, self._fetch_quickly, headers, f"bytes {span}/{file.size}", target):
+            return len(target)
+        arguments = {name.replace("-", ""): value for name, value in headers.items()}
         try:
-            return self._send(file.path, self._get, partial(_pour, target), Range=wanted, **condition)
+            return self._send(file.path, self._get, partial(_pour, target, file.size), **arguments)
         except OSError as error:
             if http_status(error) in (_PRECONDITION_FAILED, _RANGE_NOT_SATISFIABLE):
                 raise self._changed(file) from None
             raise
 
+    def _fetch_quickly(self, *request: Any) -> bool:
+        from unischema_io.storage.s3_ranges import RangeClient
+
+        with self._lock:
+            if self._ranges is None or self._ranges[0] != os.getpid():
+                self._ranges = os.getpid(), RangeClient(self.fs)
+        return self._ranges[1].fetch(*request)
+
     def _check_unchanged(self, file: DataFile) -> None:
         """Each request has carried the condition."""
 
-    def _get(self, path: str, read: Callable[[Any], Any] = lambda body: body.read(), **arguments: Any) -> Any:
+    def _get(
+        self, path: str, read: Callable[[Any], Any] = lambda answer: answer["Body"].read(), **arguments: Any
+    ) -> Any:
         async def get() -> Any:
             bucket, key, _ = self.fs.split_path(path)
-            body = (await self.fs._call_s3("get_object", Bucket=bucket, Key=key, **arguments))["Body"]
+            answer = await self.fs._call_s3("get_object", Bucket=bucket, Key=key, **arguments)
             try:
-                return await read(body)
+                return await read(answer)
             finally:
-                body.close()
+                answer["Body"].close()
 
         return sync(self.fs.loop, get)
 
@@ -127,39 +148,23 @@ class S3Store(RemoteStore):
     def _put_if_absent(self, path: str, content: bytes) -> None:
         self._call(path, "put_object", Body=content, IfNoneMatch="*")
 
-    def _upload(self, path: str, spool: IO[bytes]) -> None:
-        size = spool.tell()
-        send = partial(self._send, path, self._call)
-        if size <= 2 * PART_BYTES:
-            send("put_object", Body=os.pread(spool.fileno(), size, 0))
-            return
-        upload = send("create_multipart_upload")["UploadId"]
-
-        def send_part(index: int) -> dict[str, Any]:
-            body = os.pread(spool.fileno(), PART_BYTES, index * PART_BYTES)
-            answer = send("upload_part", UploadId=upload, PartNumber=index + 1, Body=body)
-            return {"PartNumber": index + 1, "ETag": answer["ETag"]}
-
-        indices = range(-(-size // PART_BYTES))
+    @contextmanager
+    def _uploading(self, path: str, spool: IO[bytes]) -> Iterator[Any]:
+        upload = Upload(partial(self._send, path, self._call), spool)
         try:
-            parts = []
-            for first in indices[::_PARTS_AT_ONCE]:
-                parts += self.map(send_part, indices[first : first + _PARTS_AT_ONCE])
-            try:
-                send("complete_multipart_upload", UploadId=upload, MultipartUpload={"Parts": parts})
-            except FileNotFoundError:  # The upload is gone if an earlier try completed it.
-                if not (landed := self.stat(path)) or landed.size != size:
-                    raise
+            yield upload
+            upload.finish()
         except BaseException:
-            with suppress(Exception):
-                self._call(path, "abort_multipart_upload", UploadId=upload)
+            upload.abort(partial(self._call, path))
             raise
 
 
-async def _pour(target: memoryview, body: Any) -> int:
-    """Copy a body as it arrives, which takes a third less time than joining it first. Returns its length."""
+async def _pour(target: memoryview, size: int, answer: Any) -> int:
+    """Copy a body as it arrives. Returns its length, or 0 if it is of an object of another size."""
+    if int(answer.get("ContentRange", "").partition("/")[2] or answer["ContentLength"]) != size:
+        return 0
     length = 0
-    while chunk := await body.read(PART_BYTES):
+    while chunk := await answer["Body"].read(PART_BYTES):
         start, length = length, length + len(chunk)
         if length > len(target):
             break

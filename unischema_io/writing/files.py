@@ -1,6 +1,7 @@
 """Cuts encoded rows into pieces, and pieces into files."""
 
 import os
+from collections import deque
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from unischema_io.formats.base import FormatWriter
 from unischema_io.storage.commits import Entry
 from unischema_io.storage.folder import data_file_name
 from unischema_io.storage.partitions import folder_of
+from unischema_io.storage.requests import Background
 from unischema_io.writing.statistics import Statistician
 from unischema_io.writing.task import PartitionResult, WriteTask
 
@@ -21,6 +23,7 @@ FILE_BYTES = 256 << 20
 _COLUMN_CHUNK_BYTES = 64 << 10
 _LARGEST_DEFAULT_PIECE = 64 << 20
 _CHUNKS_IN_A_FOOTER = 16_384
+_UPLOADS_AT_ONCE = 8
 
 Partition = Mapping[str, str | None]
 
@@ -41,6 +44,8 @@ class Attempt:
         self._paths: list[str] = []
         self._series: list[FileSeries] = []
         self._companions: list[tuple[str, int]] = []
+        self._closing = Background(_UPLOADS_AT_ONCE)
+        self._outputs: deque[ExitStack] = deque()  # Those that may still be closing.
 
     def new_series(self, partition: Partition) -> "FileSeries":
         """The result lists files in the order in which their series were made."""
@@ -56,10 +61,26 @@ class Attempt:
     def write_companion(self, beside: str, extension: str, content: bytes) -> None:
         path = os.path.splitext(beside)[0] + extension
         self._companions.append((path, len(content)))
-        with self.task.folder.store.open_output(self.task.draft_path(path)) as sink:
-            sink.write(content)
+        with ExitStack() as output:
+            output.enter_context(self.task.folder.store.open_output(self.task.draft_path(path))).write(
+                content
+            )
+            self.close_output(output.pop_all())
+
+    def close_output(self, output: ExitStack) -> None:
+        """A remote file is uploaded while the next ones are written."""
+        if self.task.folder.store.is_local:
+            output.close()
+            return
+        self._outputs.append(output)
+        self._closing.start(output.close)
+        self._closing.wait(but=_UPLOADS_AT_ONCE)
+        if len(self._outputs) > _UPLOADS_AT_ONCE:
+            self._outputs.popleft()
 
     def result(self) -> PartitionResult:
+        """Waits until the files are complete."""
+        self._closing.wait()
         entries = [entry for series in self._series for entry in series.entries]
         pieces = [piece for series in self._series for piece in series.pieces]
         rows = sum(piece["rows"] for piece in pieces)
@@ -68,8 +89,12 @@ class Attempt:
 
     def discard(self, error: BaseException) -> None:
         """Remove this attempt's files, as far as the store allows. The job removes the rest."""
+        self._closing.cancel()
         for series in self._series:
             series.abandon(error)
+        for output in self._outputs:
+            with suppress(OSError):
+                output.__exit__(type(error), error, None)
         with suppress(OSError):
             self.task.folder.store.delete(map(self.task.draft_path, [*self._paths, *dict(self._companions)]))
 
@@ -163,7 +188,7 @@ class FileSeries:
         except OSError as error:
             raise self._naming(error, file) from None
         size = file.sink.tell()
-        self._output.close()
+        self._attempt.close_output(self._output.pop_all())
         for extension, content in file.writer.companions().items():
             self._attempt.write_companion(file.path, extension, content)
         self.entries.append(Entry(file.path, size, len(file.pieces), self._attempt.columns, self._partition))

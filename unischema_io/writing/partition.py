@@ -42,11 +42,12 @@ def write_encoded(
             for batch in batches:
                 series.write(batch)
             series.close()
+        result = attempt.result()
         _check_running(task)  # A task that outlives its job has to clean up after itself.
     except BaseException as error:
         attempt.discard(error)
         raise
-    return attempt.result()
+    return result
 
 
 def _check_running(task: WriteTask) -> None:
