@@ -30,7 +30,7 @@ SCHEMA = Unischema(
         UnischemaField("image", np.uint8, (8, 8), CompressedImageCodec("png")),
     ],
 )
-TRAIN, TEST = col("is_test") == False, col("is_test") == True  # noqa: E712
+TRAIN, TEST = ~col("is_test"), col("is_test")
 
 
 def write(url):

@@ -44,9 +44,8 @@ class Decoder:
             name: ImagePipeline(field_named(stored, name, "augment"), augment[name]) for name in augment
         }
         self._columns: dict[str, _DecodeColumn] = {}
-        self.cached: dict[
-            str, Callable[..., Any]
-        ] = {}  # For `cache_decoded`: each field's `CachedPixels.run`.
+        # For `cache_decoded`: each field's `CachedPixels.run`.
+        self.cached: dict[str, Callable[..., Any]] = {}
         fields = []
         for name, field in stored.fields.items():
             if isinstance(field.codec, UnknownCodec):

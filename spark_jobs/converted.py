@@ -55,8 +55,7 @@ class SparkDatasetConverter:
         """A `DataLoader` over `make_batch_reader(batch_size, **options)`, with or without `with`."""
         from unischema_io.readers.pytorch import DataLoader
 
-        placement = {} if device is None else {"device": device}
-        return DataLoader(self.make_batch_reader(batch_size, **options), **placement)
+        return DataLoader(self.make_batch_reader(batch_size, **options), device=device)
 
     @contextmanager
     def make_tf_dataset(self, batch_size: int = 32, **options: Any) -> Iterator[Any]:

@@ -5,9 +5,7 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = [
-    name for name in ("clusters", "oldest", "s3_server") if Path(__file__).with_name(f"{name}.py").exists()
-]
+pytest_plugins = ["clusters", "oldest", "s3_server"]
 
 NO_CORPUS = "UNISCHEMA_IO_CORPUS does not name a folder of other tools' files"
 

@@ -4,12 +4,11 @@ import hashlib
 import os
 import secrets
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import pyarrow.fs
 
-from unischema_io.storage.files import DataFile
+from unischema_io.storage.files import DataFile, last_change
 from unischema_io.storage.listing import Listing
 from unischema_io.storage.paths import without_secrets
 from unischema_io.storage.requests import SECRET_OPTION
@@ -38,10 +37,7 @@ def _version(store: Store, file: DataFile, listing: Listing) -> object:
     if not file.version:
         # Our own files are never rewritten. Of any other nothing is known, so its entries serve one reader.
         return "" if listing.manifest else secrets.token_hex()
-    if store.is_local:
-        with suppress(OSError):  # Copying tools restore a file's modification time, but cannot restore this.
-            return file.version, os.stat(file.path).st_ctime_ns
-    return file.version
+    return (file.version, last_change(file.path)) if store.is_local else file.version
 
 
 def _place(store: Store) -> object:

@@ -151,3 +151,10 @@ def test_the_page_never_replaces_data(run, tmp_path):
     (data := tmp_path / "a.csv").write_text("a\n1\n")
     assert "would replace" in run("inspect", data, "--html", data, code=2)
     assert data.read_text() == "a\n1\n"
+
+
+def test_one_column_may_be_named_without_a_list(tmp_path):
+    write_dataset({"x": [1], "y": [2], "xy": [3]}, tmp_path / "points")
+    assert [column["name"] for column in inspect_dataset(tmp_path / "points", columns="xy")["columns"]] == [
+        "xy"
+    ]

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from clusters import cluster_environment
 
-from unischema_io import Unischema, UnischemaField, make_batch_reader
+from unischema_io import Unischema, UnischemaField, make_batch_reader, make_reader
 
 SCHEMA = Unischema("points", [UnischemaField("id", np.int64), UnischemaField("x", np.float32, (256,))])
 PARTITION_ROWS = 3000  # Enough that an attempt has written a row group when it is half done.
@@ -95,3 +95,8 @@ def start_driver(name, *arguments):
 def kill_group(process):
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
+
+
+def read_rows(url, **options):
+    with make_reader(url, shuffle=False, **options) as reader:
+        return list(reader)

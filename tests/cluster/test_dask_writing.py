@@ -7,7 +7,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from cluster.support import PARTITION_ROWS, SCHEMA, assert_mixed, point, points, read_ids
+from cluster.support import PARTITION_ROWS, SCHEMA, assert_mixed, point, points, read_ids, read_rows
 from strategies import assert_same_cell, random_dataset
 
 from unischema_io import (
@@ -28,11 +28,6 @@ def bag_of_points(partitions):
 def frame_of_points(count, partitions):
     with dask.config.set({"dataframe.convert-string": False}):
         return dd.from_pandas(pd.DataFrame(map(point, range(count))), npartitions=partitions)
-
-
-def read_rows(url):
-    with make_reader(url, shuffle=False) as reader:
-        return list(reader)
 
 
 @pytest.fixture(params=["threads", "distributed"])

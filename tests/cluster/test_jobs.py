@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow.parquet as pq
 import pyspark
 import pytest
+from cluster.support import read_rows
 from clusters import SPARK_SETTINGS, cluster_environment
 from PIL import Image
 from strategies import assert_same_cell, random_dataset
 
-from unischema_io import EncodeError, NoDataAvailableError, make_reader, write_dataset
+from unischema_io import EncodeError, NoDataAvailableError, write_dataset
 from unischema_io.spark_jobs.jobs.copy_dataset import CopySettings, copy_dataset
 from unischema_io.spark_jobs.jobs.images_to_dataset import ImageSettings, images_to_dataset
 from unischema_io.spark_jobs.jobs.launch import Cluster
@@ -34,11 +35,6 @@ def photos(tmp_path):
         save_image(tmp_path / "photos" / name, level)
     (tmp_path / "photos" / "README.md").write_text("not an image")
     return tmp_path / "photos"
-
-
-def read_rows(url, **options):
-    with make_reader(url, shuffle=False, **options) as reader:
-        return list(reader)
 
 
 def test_images_then_copy_on_a_dask_scheduler(photos, dask_address, tmp_path):

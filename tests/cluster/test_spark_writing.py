@@ -6,7 +6,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
-from cluster.support import SCHEMA, assert_mixed, point, read_ids
+from cluster.support import SCHEMA, assert_mixed, point, read_ids, read_rows
 from pyspark.ml.linalg import Vectors
 from pyspark.sql import Row
 from strategies import random_field, random_rows
@@ -18,7 +18,6 @@ from unischema_io import (
     Unischema,
     UnischemaField,
     make_batch_reader,
-    make_reader,
     write_dataset,
 )
 from unischema_io.spark_jobs.spark_frames import ArrowFrame
@@ -44,11 +43,6 @@ TYPES = {
     "named_struct('a b', 1, 'c', array('d'))": {"a b": 1, "c": ["d"]},
     "map('k', 1)": {"k": 1},
 }
-
-
-def read_rows(url):
-    with make_reader(url, shuffle=False) as reader:
-        return list(reader)
 
 
 def frame_of_points(spark, count, partitions):

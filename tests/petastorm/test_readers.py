@@ -13,9 +13,10 @@ from tables import ids_alone, write_files
 import unischema_io as uio
 from unischema_io.petastorm import TransformSpec, make_batch_reader, make_reader
 from unischema_io.petastorm.etl import dataset_metadata
+from unischema_io.petastorm.etl.dataset_metadata import infer_or_load_unischema
 from unischema_io.petastorm.etl.petastorm_generate_metadata import generate_petastorm_metadata
 from unischema_io.petastorm.etl.rowgroup_indexing import get_row_group_indexes
-from unischema_io.petastorm.fs_utils import FilesystemResolver
+from unischema_io.petastorm.fs_utils import FilesystemResolver, get_filesystem_and_path_or_paths
 from unischema_io.petastorm.generator import generate_datapoint
 from unischema_io.petastorm.local_disk_cache import LocalDiskCache
 from unischema_io.petastorm.predicates import in_lambda, in_reduce, in_set
@@ -257,3 +258,10 @@ def test_a_batch_is_one_row_group(tmp_path, shuffle_row_groups):
     ) as reader:
         assert len(reader) == 8
         assert sorted(batch.id.tolist() for batch in reader) == sorted(groups * 2)
+
+
+def test_from_a_url_to_an_inferred_schema(tmp_path):
+    pq.write_table(pa.table({"id": [1]}), tmp_path / "plain.parquet")
+    filesystem, path = get_filesystem_and_path_or_paths(tmp_path.as_uri())
+    assert get_filesystem_and_path_or_paths([tmp_path.as_uri()])[1] == [path] == [str(tmp_path)]
+    assert list(infer_or_load_unischema(pq.ParquetDataset(path, filesystem=filesystem)).fields) == ["id"]

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from unischema_io.arguments import check_choice
-from unischema_io.codecs import CompressedImageCodec
 from unischema_io.converting.recoding import Recoding
 from unischema_io.cores import usable_cores
 from unischema_io.errors import EncodeError
 from unischema_io.fields import UnischemaField
 from unischema_io.formats import images
 from unischema_io.formats.records.lists import ListedImage, read_image_list
+from unischema_io.formats.records.mxnet import IMAGE
 from unischema_io.schema import Unischema
 from unischema_io.storage.listing import locate
 from unischema_io.storage.paths import join, parent_of
@@ -23,7 +23,6 @@ from unischema_io.writing.image_files import load_image
 from unischema_io.writing.task import WriteSummary
 
 _IMAGES_AT_ONCE = 256
-_IMAGE = UnischemaField("image", np.uint8, (None, None, 3), CompressedImageCodec("jpeg", 95))
 
 
 def pack_images(
@@ -59,7 +58,7 @@ def pack_images(
     """
     check_choice("on_bad_rows", on_bad_rows, ("raise", "skip"))
     skips, recoding = on_bad_rows == "skip", Recoding(resize, center_crop, encoding, quality)
-    field, recode = recoding.for_field(_IMAGE)
+    field, recode = recoding.for_field(IMAGE)
     store, path = open_store(source, source_storage_options)
     if path.lower().endswith(".lst"):
         listed = read_image_list(store.read_bytes(path), store.url(path))

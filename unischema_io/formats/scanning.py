@@ -1,6 +1,5 @@
 """Finds the pieces of a file that stores no row counts, on all cores and only once."""
 
-import os
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -13,7 +12,7 @@ import cachetools
 from unischema_io.cores import usable_cores
 from unischema_io.errors import DatasetError
 from unischema_io.formats.base import FileListing, FormatReader
-from unischema_io.storage.files import DataFile
+from unischema_io.storage.files import DataFile, last_change
 from unischema_io.storage.store import Store
 
 # A piece holds the rows that start within one such stretch, so the cut depends on the data alone.
@@ -51,7 +50,8 @@ class ScanningReader(FormatReader):
     def list_pieces(self, file: DataFile) -> FileListing:
         if not file.version:
             return self.scan(file)
-        key = self._reading, self.store.url(file.path), file.size, file.version, self._last_change(file)
+        changed = last_change(file.path) if self.store.is_local else None
+        key = self._reading, self.store.url(file.path), file.size, file.version, changed
         with _scans_lock:
             listing = _scans.get(key)
         if listing is None:
@@ -90,12 +90,6 @@ class ScanningReader(FormatReader):
         finally:
             pool.shutdown(cancel_futures=True)
         return [span for span in spans if span.rows]
-
-    def _last_change(self, file: DataFile) -> int | None:
-        """Copying tools restore a file's modification time, but cannot restore this."""
-        with suppress(OSError):
-            return os.stat(file.path).st_ctime_ns if self.store.is_local else None
-        return None
 
 
 def forget_scans() -> None:

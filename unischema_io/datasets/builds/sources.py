@@ -1,7 +1,6 @@
 """A build's source files: their records, in parts that can be built apart, and whether they have changed."""
 
 import json
-import os
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +19,7 @@ from unischema_io.formats.catalog import Catalog
 from unischema_io.formats.opening import build_catalog
 from unischema_io.formats.streams import blocks_of, inflated
 from unischema_io.formats.text.json_reader import JsonReader, parse_json
-from unischema_io.storage.files import DataFile
+from unischema_io.storage.files import DataFile, last_change
 from unischema_io.storage.listing import Listing, locate
 from unischema_io.storage.store import Store
 
@@ -188,8 +187,7 @@ def stamp(store: Store, file: DataFile, known: Stamp | None = None, content: byt
     """A local file is read, unless it is untouched since it got the stamp `known`."""
     if not store.is_local:
         return [file.size, file.version, None]
-    # Copying tools restore a file's modification time, but cannot restore this.
-    quick = [file.size, f"{file.version}-{os.stat(file.path).st_ctime_ns}"]
+    quick = [file.size, f"{file.version}-{last_change(file.path)}"]
     if known and known[:2] == quick:
         return known
     checksum = 0
