@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import TypeVar
 
-from unischema_io.formats.base import FormatReader, FormatWriter
+from unischema_io.formats.base import FileListing, FormatReader, FormatWriter, Piece
 from unischema_io.formats.carbondata.reader import CarbonReader
 from unischema_io.formats.images import ImageReader
 from unischema_io.formats.parquet.reader import ParquetReader
@@ -14,6 +14,9 @@ from unischema_io.formats.records import writer as record_writers
 from unischema_io.formats.text.csv_reader import CsvReader
 from unischema_io.formats.text.json_reader import JsonReader
 from unischema_io.formats.text.reader import TextReader
+from unischema_io.storage.files import DataFile
+
+__all__ = ["DataFile", "FileListing", "FormatReader", "FormatWriter", "Piece", "register_format"]
 
 T = TypeVar("T")
 
@@ -39,6 +42,19 @@ _WRITERS: dict[str, type[FormatWriter]] = {
     "mxnet-pb": record_writers.MxnetUnitWriter,
     "tfrecord": record_writers.TFRecordWriter,
 }
+_BUILT_IN = frozenset(_READERS)
+
+
+def register_format(name: str, reader: type[FormatReader], writer: type[FormatWriter] | None = None) -> None:
+    """Add a format to this process, for `format=name` and for the files with the reader's extensions.
+
+    Call it in the module that defines the classes. Executors import that module, so they must have it too.
+    """
+    if name in _BUILT_IN:
+        raise ValueError(f"The format {name!r} is built in. Give yours another name.")
+    _READERS[name] = reader
+    if writer is not None:
+        _WRITERS[name] = writer
 
 
 def reader_for(name: str) -> type[FormatReader]:

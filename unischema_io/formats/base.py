@@ -30,6 +30,8 @@ _REQUESTS_IN_FLIGHT = 32
 
 @dataclass(frozen=True)
 class Piece:
+    """A run of a file's rows that can be read alone, such as a row group."""
+
     file: DataFile
     index: int  # Within the file.
     rows: int

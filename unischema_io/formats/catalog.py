@@ -156,7 +156,8 @@ class Catalog:
         return f"{self.store.url(piece.file.path)}, {fault or self.reader.describe_row(piece, row)}"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        state = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {**state, "_imports": reader_for(self.format)}  # Its module registers a user's format.
 
     @cached_property
     def _stored(self) -> dict[str, pa.Field]:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class DataFile:
+    """A file as a listing or a manifest describes it. `path` is the store's own, and `size` is in bytes."""
+
     path: str  # In full, as the store takes it.
     size: int
     version: str = ""  # Changes when the file is rewritten. Our own files never are.

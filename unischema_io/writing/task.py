@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from unischema_io.formats import writer_for
 from unischema_io.schema import Unischema
 from unischema_io.storage.commits import Entry
 from unischema_io.storage.folder import DatasetFolder
@@ -22,6 +23,9 @@ class WriteTask:
     partition_by: tuple[str, ...]
     row_group_size_mb: float | None
     compression: str | None
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_imports": writer_for(self.format)}  # Its module registers a user's format.
 
     @property
     def file_schema(self) -> Unischema:
