@@ -8,6 +8,9 @@ from typing import Any, Literal
 from unischema_io.arguments import check_choice, did_you_mean, whole_number
 from unischema_io.readers.image_sizing import with_sizing_steps
 
+# The options that say where a source is, and which of its versions. An open catalog has settled them.
+WHERE = ("format", "format_options", "storage_options", "filesystem", "version")
+
 
 @dataclass(frozen=True, repr=False)  # No repr, since storage_options may hold secrets.
 class ReaderOptions:

@@ -15,12 +15,11 @@ from unischema_io.codecs import CompressedImageCodec, CompressedNdarrayCodec
 from unischema_io.formats.catalog import Catalog
 from unischema_io.named_tuples import Record
 from unischema_io.predicates import as_predicate
-from unischema_io.readers.options import ReaderOptions
+from unischema_io.readers.options import WHERE, ReaderOptions
 from unischema_io.readers.reader import Reader, open_reader
 from unischema_io.readers.sources import open_source
 from unischema_io.schema import Unischema
 
-_WHERE = ("format", "format_options", "storage_options", "filesystem", "version")
 _WHAT = ("schema_fields", "predicate", "filters", "decode", "on_bad_rows")
 _PARTITION_BYTES = 128 << 20
 _BATCH_BYTES = 8 << 20
@@ -101,9 +100,9 @@ def plan_scans(
     Without `partitions` each scan decodes to about 128 MB, or less to keep `cores` busy.
     """
     checked = ReaderOptions.from_keywords(options)
-    if unfit := [name for name in options if name not in _WHERE + _WHAT]:
+    if unfit := [name for name in options if name not in WHERE + _WHAT]:
         raise TypeError(
-            f"{unfit[0]} does not apply to a distributed read, which takes {', '.join(_WHAT + _WHERE)}. "
+            f"{unfit[0]} does not apply to a distributed read, which takes {', '.join(_WHAT + WHERE)}. "
             "Use Spark's or Dask's own operations on the result."
         )
     catalog = source if isinstance(source, Catalog) else open_source(source, checked)

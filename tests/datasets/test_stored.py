@@ -11,8 +11,12 @@ from unischema_io import (
     DatasetError,
     DecodeError,
     SchemaError,
+    SingleFieldIndexer,
+    SingleIndexSelector,
     Unischema,
     UnischemaField,
+    augment,
+    build_rowgroup_index,
     col,
     new,
     open_dataset,
@@ -140,3 +144,23 @@ def test_catch_drops_only_the_bad_line(tmp_path):
     with pytest.raises(DecodeError, match="line 1501"):
         list(ds)
     assert ids_of(ds.catch(DecodeError)) == [i for i in range(3000) if i != 1500]
+
+
+def test_a_selector_gives_a_view(tmp_path):
+    for first in (0, 3, 6):
+        write_dataset({"id": np.arange(first, first + 3)}, tmp_path / "d", mode="append")
+    build_rowgroup_index(tmp_path / "d", [SingleFieldIndexer("id", "id")])
+    selector = SingleIndexSelector("id", [4, 8])
+    chosen = open_dataset(tmp_path / "d", rowgroup_selector=selector, predicate=col("id") != 5)
+    assert (len(chosen), chosen[0]["id"], [row["id"] for row in chosen]) == (5, 3, [3, 4, 6, 7, 8])
+    for name, value in {"rowgroup_selector": selector, "version": 1}.items():
+        with pytest.raises(TypeError, match=f"takes no {name}"):
+            chosen.reader(**{name: value})
+
+
+def test_a_disk_cache_tells_the_seeds_of_an_augmentation_apart(tmp_path):
+    write_dataset({"image": np.arange(256, dtype=np.uint8).reshape(1, 16, 16)}, tmp_path / "d")
+    for seed in range(3):
+        crops = open_dataset(tmp_path / "d", augment={"image": [augment.RandomCrop(1)]}, seed=seed)
+        cached = crops.diskcache(tmp_path / "cache", reuse=True, clear=False)
+        assert cached[0]["image"] == crops[0]["image"]

@@ -317,7 +317,11 @@ def test_later_frames_of_a_generator_have_a_say_too(tmp_path, table):
     assert repr(rows[1][1]) == repr(np.float64(0.1)) and rows == [(1, 0.5, None, None), (2.5, 0.1, "late", 7)]
 
 
-def test_a_padded_batch_is_written_without_its_padding(tmp_path):
+def test_one_batch_and_rows_lose_their_padding_too(tmp_path):
     write_dataset({"id": np.arange(3)}, tmp_path / "source")
     with make_batch_reader(tmp_path / "source", 8, shuffle=False, last_batch="pad") as reader:
         assert write_dataset(next(reader), tmp_path / "copy").num_rows == 3
+    for rank in range(2):
+        with make_reader(tmp_path / "source", cur_shard=rank, shard_count=2, last_batch="pad") as reader:
+            write_dataset(reader, tmp_path / "rows", mode="append")
+    assert sorted(ids_of(tmp_path / "rows")) == [0, 1, 2]

@@ -4,10 +4,13 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from unischema_io.datasets.dataset import Dataset, datasets_in, evaluated
 from unischema_io.datasets.documents import read_document
 from unischema_io.datasets.stages.memory import hold
 from unischema_io.datasets.stored import Stored
+from unischema_io.indexes.building import selected_pieces
 from unischema_io.predicates import as_predicate
 from unischema_io.readers.options import ReaderOptions
 from unischema_io.readers.sources import open_source
@@ -53,13 +56,17 @@ def open_dataset(url: Any, key: str | None = None, **options: Any) -> Dataset:
     for name in options.keys() & _INSTEAD.keys():
         raise TypeError(f"open_dataset takes no {name}. Use {_INSTEAD[name]} on the Dataset.")
     predicate = as_predicate(options.pop("predicate", None), options.pop("filters", None))
+    selector = options.pop("rowgroup_selector", None)
     settled = ReaderOptions.from_keywords({**options, "shuffle": False})
     catalog = open_source(url, settled)
     if key is not None and len(catalog.schema.create_schema_view([key]).fields.keys() | {key}) > 1:
         raise ValueError(f"key must be the name of one field, but is {key!r}.")
     source = Stored((), catalog, settled, key)
     source.schema  # noqa: B018 - Wrong options fail now.
-    return Dataset(source) if predicate is None else Dataset(source).filter(predicate)
+    rows = Dataset(source)
+    if selector is not None:
+        rows = rows[np.repeat(selected_pieces(catalog, selector), catalog.rows)]
+    return rows if predicate is None else rows.filter(predicate)
 
 
 def concatenate(*datasets: Any) -> Dataset:

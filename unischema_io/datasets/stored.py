@@ -23,7 +23,7 @@ from unischema_io.readers.cache.keys import file_keys
 from unischema_io.readers.diagnostics import Diagnostics
 from unischema_io.readers.engine import Engine
 from unischema_io.readers.finishing import Output
-from unischema_io.readers.options import ReaderOptions
+from unischema_io.readers.options import WHERE, ReaderOptions
 from unischema_io.readers.pool import Pool
 from unischema_io.readers.prefetch import Task
 from unischema_io.readers.ranks import resolve_shard
@@ -31,7 +31,7 @@ from unischema_io.readers.reader import Reader
 from unischema_io.schema import Unischema
 
 _FEW_ROWS = 1024  # No threads are started for so few.
-_SELECTING = ("predicate", "filters", "skip_rows", "max_rows", "sample_ratio")
+_SELECTING = ("predicate", "filters", "rowgroup_selector", "skip_rows", "max_rows", "sample_ratio")
 
 
 def _as_dicts(block: Block) -> list[Any]:
@@ -84,7 +84,7 @@ class Stored(Stage):
     def identity(self) -> Any:
         catalog, options = self.catalog, self.options
         files = file_keys(catalog.store, catalog.listings, catalog.format, catalog.format_options)
-        return files, self.schema.to_json(), self.key, options.fill_nulls, options.augment
+        return files, self.schema.to_json(), self.key, options.fill_nulls, options.augment, options.seed
 
     def with_fields(self, fields: Any) -> "Stored":
         chosen = list(self.schema.create_schema_view(fields).fields)
@@ -122,8 +122,11 @@ class Stored(Stage):
     def reader(self, ids: np.ndarray | None, batch_size: int | None, rows: bool, **changes: Any) -> Reader:
         if refused := [name for name in _SELECTING if name in changes]:
             raise TypeError(f"A Dataset's reader takes no {refused[0]}. Filter or slice the Dataset first.")
+        if refused := [name for name in WHERE if name in changes]:
+            raise TypeError(f"A Dataset's reader takes no {refused[0]}. Give it to open_dataset.")
         options = ReaderOptions.from_keywords(vars(self.options) | changes)
-        catalog, size = self._own_catalog(), batch_size and whole_number("batch_size", batch_size, 1)
+        catalog = self._own_catalog()
+        size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
         engine = (
             Engine(catalog, options, Diagnostics()) if ids is None else PickingEngine(catalog, options, ids)
         )

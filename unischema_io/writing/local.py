@@ -1,6 +1,6 @@
 """The engine that writes in this process."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, pairwise, takewhile
 from typing import Any
@@ -48,7 +48,8 @@ class LocalEngine:
         elif isinstance(data, pa.Table | pa.RecordBatch):
             self._whole, self._items = data, [data]
         elif isinstance(getattr(data, "schema", None), Unischema):
-            self._items = map(batch_columns, data) if getattr(data, "batched_output", False) else data
+            is_batched = getattr(data, "batched_output", False)
+            self._items = map(batch_columns, data) if is_batched else _without_padding(data)
             self._declared = data.schema
         elif hasattr(data, "__arrow_c_stream__"):
             stream = pa.RecordBatchReader.from_stream(data)
@@ -158,3 +159,7 @@ class LocalEngine:
             return len(self._whole)
         rows = self._items
         return len(rows) if isinstance(rows, Sequence) and rows and type(rows[0]) is dict else None
+
+
+def _without_padding(rows: Iterable[Any]) -> Iterator[Any]:
+    return (row for row in rows if not getattr(row, "_padding", 0))
