@@ -1,6 +1,7 @@
 #include <nanobind/nanobind.h>
 
 namespace unischema {
+void bind_catching(nanobind::module_& module);
 void bind_checksum(nanobind::module_& module);
 void bind_colour(nanobind::module_& module);
 void bind_gather(nanobind::module_& module);
@@ -12,6 +13,7 @@ void bind_text(nanobind::module_& module);
 
 NB_MODULE(_native, module) {
   module.doc() = "The hot loops of unischema-io. Each call takes whole columns and releases the GIL.";
+  unischema::bind_catching(module);
   unischema::bind_checksum(module);
   unischema::bind_colour(module);
   unischema::bind_gather(module);

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from unischema_io.arguments import did_you_mean
 from unischema_io.codecs import Codec, codec_for
+from unischema_io.codecs.faults import CONVERSION_ERRORS
 from unischema_io.codecs.foreign import field_of_stored
 from unischema_io.codecs.registry import describe_codec, restore_codec
 from unischema_io.codecs.reinterpret import reinterpret
@@ -20,6 +21,7 @@ from unischema_io.fields import UnischemaField
 from unischema_io.named_tuples import Record, record_type
 
 _JSON_VERSION = 1
+_DAMAGE = (*CONVERSION_ERRORS, LookupError, AttributeError, OSError, RecursionError)
 
 
 class Unischema:
@@ -83,7 +85,7 @@ class Unischema:
             return cls(stored["name"], map(_restore_field, stored["fields"]))
         except SchemaError:
             raise
-        except (ValueError, TypeError, KeyError, AttributeError, OSError, pa.ArrowException) as error:
+        except _DAMAGE as error:
             raise SchemaError(f"The stored schema is damaged: {error!r}") from error
 
     def create_schema_view(self, fields: Iterable[UnischemaField | str] | UnischemaField | str) -> Unischema:

@@ -106,6 +106,10 @@ bool parse_number_rows(Data data, Table rows, nb::handle given, nb::list describ
 
 void bind_text(nb::module_& module) {
   module.def("find_text_rows", &find_text_rows);
+  module.def("count_json_keys", [](Data data) {
+    nb::gil_scoped_release unlocked;
+    return count_keys(text_of(data));
+  });
   module.def("split_fields", &split_fields);
   module.def("count_fields", &count_fields);
   module.def("survey_fields", &survey_fields);

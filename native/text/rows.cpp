@@ -1,6 +1,7 @@
 #include "text/rows.h"
 
 #include <algorithm>
+#include <bitset>
 
 namespace unischema::text {
 namespace {
@@ -115,6 +116,19 @@ FoundRows find_rows(std::string_view data, const Framing& framing, bool is_last,
     if (!is_dropped) found.rows.push_back(row);
   }
   return found;
+}
+
+size_t count_keys(std::string_view data) {
+  std::bitset<1 << 16> seen;
+  for (size_t colon = 0; (colon = data.find(':', colon + 1)) != data.npos;) {
+    size_t at = colon - 1;
+    while (at && (data[at] == ' ' || data[at] == '\t')) --at;
+    if (data[at] != '"') continue;
+    uint32_t hash = 0;
+    while (at && data[--at] != '"') hash = hash * 257 + uint8_t(data[at]);
+    seen.set(hash * 2654435761u >> 16);
+  }
+  return seen.count();
 }
 
 }  // namespace unischema::text

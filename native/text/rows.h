@@ -33,6 +33,9 @@ struct FoundRows {
 FoundRows find_rows(std::string_view data, const Framing& framing, bool is_last, size_t stop,
                     size_t most_rows);
 
+// About how many distinct keys the JSON objects in `data` have, at any depth. Never more than 65,536.
+size_t count_keys(std::string_view data);
+
 // Calls `visit` with each field of a row, without its outer quotes. Doubled quotes stay doubled.
 template <typename Visit>
 void each_field(std::string_view row, const Framing& framing, Visit visit) {

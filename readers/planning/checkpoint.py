@@ -1,9 +1,10 @@
 """A reader's state as small JSON. It names a position in a plan, and the data that the plan is over."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from unischema_io import limits
 from unischema_io.arguments import check_choice, whole_number
 from unischema_io.errors import CheckpointError
 from unischema_io.readers.planning.plan import Layout, Ordering, Planner, Taken
@@ -48,16 +49,18 @@ class Checkpoint:
                     f"The state has format {state['format']!r}. Upgrade unischema-io to load it."
                 )
             *history, (layout, step) = map(_parse_layout, state["history"])
-            first_epoch, epoch = (whole_number(name, state[name], 0) for name in ("first_epoch", "epoch"))
+            first_epoch, epoch = (_count(name, state[name]) for name in ("first_epoch", "epoch"))
             position = Position(
-                first_epoch, epoch, whole_number("steps", step, 0), tuple(history), bool(state["runs_on"])
+                first_epoch, epoch, _count("steps", step), tuple(history), bool(state["runs_on"])
             )
-            files = [whole_number("files", count, 0) for count in state["files"]]
+            files = [_count("files", count) for count in state["files"]]
             ordering = Ordering(**state["ordering"])
+            for seed in (ordering.seed, ordering.cut_seed):
+                whole_number("seed", seed, None)
             return cls(state["data"], files, state["selection"], ordering, layout, position, state["rank"])
         except CheckpointError:
             raise
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise CheckpointError(f"This is not a state that state_dict() returned: {error!r}") from error
 
     def position_under(self, layout: Layout, rank: int, planner: Planner) -> Position:
@@ -68,18 +71,39 @@ class Checkpoint:
                 f"The state was saved by rank {self.rank} with seed=None, so only that rank can load it, "
                 "with the same settings. To resume on any layout, give the readers a seed."
             )
+        self._check_position(planner)
         if position.runs_on and layout != self.layout:
             position = Route(planner, self.layout, 0, position, None).settled_origin()
         return position.recounted(self.layout, layout)
+
+    def _check_position(self, planner: Planner) -> None:
+        """A place that no reader can have reached would end an epoch early, without a word."""
+        position = self.position
+        try:
+            steps = planner.plan(position.epoch, position.history, self.layout, 0).steps.most
+            if position.epoch < position.first_epoch or (position.step > steps and not position.runs_on):
+                raise ValueError(f"it is at step {position.step} of {steps} in epoch {position.epoch}")
+        except (ValueError, ArithmeticError, IndexError) as error:
+            raise CheckpointError(f"The state is damaged: {error}") from error
 
 
 def _parse_layout(entry: Mapping[str, Any]) -> tuple[Layout, Taken]:
     layout = Layout(**{name: value for name, value in entry.items() if name != "steps"})
     check_choice("last_batch", layout.last_batch, ("keep", "drop", "pad", "pieces"))
-    for name, value in asdict(layout).items():
-        if name != "last_batch" and (name, value) != ("batch_size", None):
-            whole_number(name, value, 1)
+    counts: dict[str, Any] = {
+        name: _count(name, value, 1)
+        for name, value in asdict(layout).items()
+        if name != "last_batch" and (name, value) != ("batch_size", None)
+    }
+    layout = replace(layout, **counts)
     steps = entry["steps"]
     if isinstance(steps, list) and len(steps) == layout.shard_count:
-        return layout, tuple(whole_number("steps", each, 0) for each in steps)
-    return layout, whole_number("steps", steps, 0)
+        return layout, tuple(_count("steps", each) for each in steps)
+    return layout, _count("steps", steps)
+
+
+def _count(name: str, value: Any, least: int = 0) -> int:
+    most = limits.RANKS if name == "shard_count" else 2**62
+    if (count := whole_number(name, value, least)) > most:
+        raise ValueError(f"{name} is {count}, which is above the limit of {most}")
+    return count

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from unischema_io import limits
 from unischema_io.codecs.checked import CheckedCodec
 from unischema_io.codecs.columns import binary_parts, bytes_column, objects
 from unischema_io.codecs.exact import exactly
@@ -23,7 +24,7 @@ DTYPES = {code: dtype for dtype, code in CODES.items()} | {_BFLOAT16: np.dtype("
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE, _ROW_SPARSE, _CSR = range(3)
 _CPU = 1, 0
-_MOST_DIMENSIONS, _LARGEST_EXPANDED = 32, 2**30
+_MOST_DIMENSIONS = 32
 
 
 class MxnetArrayCodec(CheckedCodec):
@@ -121,8 +122,8 @@ class _Cursor:
 
 
 def _expanded(shape: tuple[int, ...], values: np.ndarray, indexes: list[np.ndarray]) -> np.ndarray:
-    if prod(shape) * values.itemsize > _LARGEST_EXPANDED:
-        raise CellError(0, f"a sparse NDArray of the shape {shape} is above the limit of 1 GiB when dense")
+    if prod(shape) * values.itemsize > limits.DECOMPRESSED_BYTES:
+        raise CellError(0, f"a sparse NDArray of the shape {shape} is above the limit of 2 GiB when dense")
     if any(index.min(initial=0) < 0 for index in indexes):
         raise CellError(0, "a sparse NDArray has a negative index")
     dense = np.zeros(shape, values.dtype)

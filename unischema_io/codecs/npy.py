@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from unischema_io import limits
 from unischema_io.arrays import allocate
 from unischema_io.codecs.checked import CheckedCodec
 from unischema_io.codecs.columns import binary_column, binary_parts, objects, offsets_of
@@ -79,7 +80,14 @@ def _zip(file: np.ndarray) -> bytes:
 
 def _unzip(cell: bytes) -> bytes:
     with zipfile.ZipFile(io.BytesIO(cell)) as archive:
-        return archive.read("arr.npy")
+        member = archive.getinfo("arr.npy")
+        if member.file_size > limits.DECOMPRESSED_BYTES:
+            raise CellError(0, f"the .npz file unpacks to {member.file_size} bytes, above the limit of 2 GiB")
+        # zipfile stops at the size that it is asked for, but only with these two methods.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise CellError(0, "the .npz file is compressed in a way that NumPy does not write")
+        with archive.open(member) as file:
+            return file.read(member.file_size)
 
 
 def _joined(cells: list[bytes]) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from unischema_io import arrays
+from unischema_io import arrays, limits
 from unischema_io.errors import DatasetError, DecodeError
 from unischema_io.formats import format_of, reader_for
 from unischema_io.formats.base import FileListing, FormatReader
@@ -23,6 +23,8 @@ from unischema_io.storage.files import DataFile
 from unischema_io.storage.listing import Listing
 from unischema_io.storage.partitions import infer_partition_field
 from unischema_io.storage.store import Store
+
+_VAST = 2**50
 
 
 def open_catalog(
@@ -81,7 +83,7 @@ def build_catalog(
     file_of = np.concatenate(
         [_numbers(t, "file") + first for t, first in zip(tables, first_files, strict=False)]
     )
-    rows = np.concatenate([_numbers(table, "rows") for table in tables])
+    rows, sizes = (np.concatenate([_numbers(table, name) for table in tables]) for name in ("rows", "bytes"))
     catalog = Catalog(
         store=store,
         format=format,
@@ -92,11 +94,13 @@ def build_catalog(
         file_of=file_of,
         index_in_file=np.arange(len(file_of)) - np.searchsorted(file_of, file_of),
         rows=rows,
-        bytes=np.concatenate([_numbers(table, "bytes") for table in tables]),
+        bytes=sizes,
         first_row_id=np.cumsum(rows) - rows,
         locators=pa.concat_arrays([_locators(table) for table in tables]),
     )
     vars(catalog)["reader"] = reader  # It has the footers at hand.
+    for piece in np.flatnonzero((rows < 0) | (rows > limits.PIECE_ROWS) | (sizes < 0) | (sizes > _VAST))[:1]:
+        raise _beyond_limits(catalog.describe_piece(piece), rows[piece], sizes[piece])
     reader.use_schema(catalog.schema)
     return catalog
 
@@ -111,11 +115,22 @@ def list_files(reader: FormatReader, files: Sequence[DataFile]) -> Sequence[File
 
 def list_file(reader: FormatReader, file: DataFile) -> FileListing:
     try:
-        return reader.list_pieces(file)
+        listing = reader.list_pieces(file)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if not is_damage(error):
             raise
         raise DecodeError(f"{reader.store.url(file.path)} is damaged: {error}") from error
+    for rows, size in zip(listing.rows, listing.bytes, strict=True):
+        if abs(size) > _VAST or abs(rows) > _VAST:  # They might not fit an array.
+            raise _beyond_limits(reader.store.url(file.path), rows, size)
+    return listing
+
+
+def _beyond_limits(where: str, rows: int, size: int) -> DecodeError:
+    return DecodeError(
+        f"{where} is damaged, or too large: it claims {rows} rows in {size} bytes, and the limit is "
+        f"{limits.PIECE_ROWS} rows in one piece."
+    )
 
 
 def _format_of(store: Store, listings: Sequence[Listing]) -> str:
@@ -125,6 +140,10 @@ def _format_of(store: Store, listings: Sequence[Listing]) -> str:
             examples.update({format_of(file.path): file.path for file in listing.files})
         else:
             examples[listing.manifest.format] = listing.root
+            try:
+                reader_for(listing.manifest.format)
+            except ValueError as error:
+                raise DecodeError(f"{store.url(listing.root)}: {error} Or upgrade unischema-io.") from None
     if len(examples) > 1:
         found = " and ".join(f"{name} ({store.url(path)})" for name, path in examples.items())
         advice = ' For the images alone, pass format="images".' * ("images" in examples)

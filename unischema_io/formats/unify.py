@@ -57,7 +57,7 @@ def _carried_fields(schema: pa.Schema) -> Iterable[UnischemaField]:
     """Other tools copy metadata along while they change columns, so only fields that still fit count."""
     if SCHEMA_KEY not in (schema.metadata or {}):
         return []
-    carried = Unischema.from_json(schema.metadata[SCHEMA_KEY].decode())
+    carried = Unischema.from_json(schema.metadata[SCHEMA_KEY])
     actual = dict(zip(schema.names, schema.types, strict=True))
     return [carried.fields[c.name] for c in carried.as_arrow_schema() if actual.get(c.name) == c.type]
 

@@ -5,12 +5,13 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from unischema_io import limits
 from unischema_io.datasets.builds.config import Config, check_known
 from unischema_io.errors import DecodeError
 from unischema_io.formats import format_of
@@ -24,6 +25,7 @@ from unischema_io.storage.listing import Listing, locate
 from unischema_io.storage.store import Store
 
 _PART_BYTES, _MOST_PARTS, _BATCH_ROWS = 2**24, 256, 2**16
+_BEST_DEFLATION = 1032
 
 Stamp = list[Any]  # A file's size, what any rewrite changes, and a local file's checksum.
 
@@ -69,10 +71,8 @@ class Files(Part):
 
     def records(self, skipped: int) -> Iterator[tuple[int, Any]]:
         for place, file in enumerate(self.files):
-            blocks = blocks_of(self.store, file)
-            content = b"".join(
-                inflated(blocks, self.describe(place)) if file.path.endswith(".gz") else blocks
-            )
+            is_packed = file.path.endswith(".gz")
+            content = _inflated(self.store, file) if is_packed else b"".join(blocks_of(self.store, file))
             try:
                 text = content.decode(self.encoding)
             except UnicodeError as error:
@@ -203,6 +203,16 @@ def is_same(old: Stamp, new: Stamp) -> bool:
 def as_json(value: Any) -> Any:
     """The value as it will come back from a file."""
     return json.loads(json.dumps(value, default=str))
+
+
+def _inflated(store: Store, file: DataFile) -> bytes:
+    """A file that may be too large is measured first, which takes no memory."""
+    url = store.url(file.path)
+    if file.size * _BEST_DEFLATION > limits.DECOMPRESSED_BYTES:
+        sizes = accumulate(map(len, inflated(blocks_of(store, file), url)))
+        if any(size > limits.DECOMPRESSED_BYTES for size in sizes):
+            raise DecodeError(f"{url} is one record, and unpacks to more than the limit of 2 GiB. Split it.")
+    return b"".join(inflated(blocks_of(store, file), url))
 
 
 def _format_by_extension(path: str) -> str:

@@ -39,6 +39,8 @@ def decode_numbers(
     if len(values) != len(present):
         raise ValueError(f"a page has {len(values)} numbers for {len(present)} rows")
     is_double = column.type == Type.DOUBLE
+    if stored == _DOUBLE and not is_double:
+        raise Unconfirmed(f"a column of {column.type.name} stored as doubles")
     if encoding == Encoding.ADAPTIVE_DELTA_INTEGRAL and stored != _DOUBLE:
         values = int(high) - values
     elif encoding == Encoding.ADAPTIVE_FLOATING and is_double:
@@ -51,7 +53,7 @@ def decode_numbers(
 
 
 def _has_bounds(values: np.ndarray, low: Any, high: Any, has_nulls: bool) -> bool:
-    if not len(values):
+    if not len(values := values[values == values]):  # No bound counts NaN.
         return True
     least, greatest = values.min().item(), values.max().item()
     # A null may have been counted as a zero.

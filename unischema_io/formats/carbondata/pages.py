@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from unischema_io import arrays
-from unischema_io.codecs.columns import offsets_of, with_nulls
+from unischema_io import arrays, limits
+from unischema_io.codecs.columns import binary_parts, offsets_of, with_nulls
 from unischema_io.formats.carbondata.columns import STRINGS, Column, Type, Unconfirmed
 from unischema_io.formats.carbondata.numbers import Encoding, decode_numbers
 from unischema_io.formats.carbondata.thrift import Cursor, Struct
@@ -19,7 +19,6 @@ _FIRST_DAY = 2**30 - 1
 _LONG_LENGTHS = {Encoding.DIRECT_COMPRESS_VARCHAR, Encoding.INT_LENGTH_COMPLEX_CHILD_BYTE_ARRAY}
 _OF_BYTES = {Encoding.DIRECT_COMPRESS, Encoding.RLE, *_LONG_LENGTHS}
 _OF_DATES = {Encoding.DICTIONARY, Encoding.DIRECT_DICTIONARY, Encoding.RLE}
-_LARGEST_PAGE = 2**31
 
 
 class Chunk:
@@ -30,6 +29,8 @@ class Chunk:
         self._column, self._children, self._meta = column, children, cursor.struct()
         self._body = memoryview(content)[cursor.position :]
         self.page_rows: list[int] = [page[11] for page in self._meta[1]]
+        if max(self.page_rows, default=0) > limits.CARBON_PAGE_ROWS:
+            raise ValueError(f"a page claims more rows than the limit of {limits.CARBON_PAGE_ROWS}")
 
     def page(self, number: int) -> pa.Array:
         column, page = self._column, self._meta[1][number]
@@ -55,7 +56,7 @@ class Chunk:
         else:
             cells = self._numbers(page, encodings, content)
         if len(runs):
-            cells = cells.take(arrays.wrap(np.repeat(np.arange(len(cells)), runs)))
+            cells = _picked(cells, arrays.wrap(np.repeat(np.arange(len(cells)), runs)))
         if len(cells) != page[11] and column.place >= 0:  # A child may count the rows of its parent.
             raise ValueError(f"a page has {len(cells)} values for {page[11]} rows")
         return cells.cast(kind)
@@ -80,7 +81,7 @@ class Chunk:
         used = self._used_codes
         if not np.isin(codes[codes != _NULL_CODE], used).all():
             raise ValueError("a page has a code that its dictionary lacks")
-        return self._dictionary.take(_masked(np.searchsorted(used, codes), codes != _NULL_CODE))
+        return _picked(self._dictionary, _masked(np.searchsorted(used, codes), codes != _NULL_CODE))
 
     @cached_property
     def _used_codes(self) -> np.ndarray:
@@ -111,7 +112,7 @@ def _decompress(page: Struct, stored: bytes | memoryview) -> bytes:
     if name != "snappy":
         raise Unconfirmed(f"the compressor {name!r}")
     size = Cursor(bytes(stored[:10])).varint()
-    if size > min(_LARGEST_PAGE, 32 * len(stored)):  # More than snappy can make of so little.
+    if size > min(limits.DECOMPRESSED_BYTES, 32 * len(stored)):  # More than snappy can make of so little.
         raise ValueError(f"a page of {len(stored)} bytes claims to hold {size}")
     return bytes(pa.decompress(stored, size, "snappy", asbytes=True)) if size else b""
 
@@ -122,6 +123,15 @@ def _set_bits(bitmap: bytes) -> np.ndarray:
 
 def _masked(values: np.ndarray, present: np.ndarray) -> pa.Array:
     return arrays.wrap(values) if present.all() else with_nulls(arrays.wrap(values[present]), ~present)
+
+
+def _picked(cells: pa.Array, places: pa.Array) -> pa.Array:
+    """Runs and dictionaries can make much of little."""
+    if pa.types.is_binary(cells.type):
+        lengths = arrays.wrap(np.diff(binary_parts(cells)[1])).take(places).drop_null()
+        if arrays.view(lengths, np.int64).sum() > limits.DECOMPRESSED_BYTES:
+            raise ValueError(f"a page unpacks to more than the limit of {limits.DECOMPRESSED_BYTES} bytes")
+    return cells.take(places)
 
 
 def _strings(content: bytes, is_long: bool) -> pa.Array:

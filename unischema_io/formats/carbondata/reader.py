@@ -64,14 +64,15 @@ class CarbonReader(FormatReader):
             )
 
     def read(self, piece: Piece, columns: pa.Schema, batch_rows: int) -> Iterator[pa.RecordBatch]:
-        header_size, bounds = json.loads(piece.locator or b"")
         where = f"{self.store.url(piece.file.path)}, blocklet {piece.index}"
 
         def chunk_of(column: Column) -> Chunk:
             content = self._fetch(piece.file, bounds[column.chunk], bounds[column.chunk + 1])
             return Chunk(column, content, list(map(chunk_of, column.children)))
 
-        described = {column.name: column for column in self._columns(piece.file, header_size)}
+        with _explained(where):
+            header_size, bounds = json.loads(piece.locator or b"")
+            described = {column.name: column for column in self._columns(piece.file, header_size)}
         chunks = {}
         for name in columns.names:
             with _explained(f"{where}, column {name!r}"):
@@ -79,6 +80,8 @@ class CarbonReader(FormatReader):
                 chunks[name] = chunk_of(described[name])
                 if sum(chunks[name].page_rows) != piece.rows or min(chunks[name].page_rows) < 0:
                     raise ValueError("the rows of its pages do not add up")
+                if chunks[name].page_rows != chunks[columns.names[0]].page_rows:
+                    raise ValueError("its pages have other rows than those of the first column")
         for number in range(len(chunks[columns.names[0]].page_rows)):
             cells = []
             for name, chunk in chunks.items():

@@ -1,13 +1,14 @@
 """What a Parquet footer says of a file: its columns, and its row groups' sizes and statistics."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from unischema_io._native import call_catching
 from unischema_io.errors import DecodeError
 from unischema_io.formats.base import FileListing
 from unischema_io.storage.files import DataFile
@@ -71,7 +72,7 @@ class Footer:
         for number, group in enumerate(self._groups()):
             size = group.num_rows * row_bytes
             for index, width in varying:
-                chunk = group.column(index)
+                chunk = self._ask(group.column, index)
                 if width is None and _may_hide_long_cells(chunk):
                     width = longest[index] = longest.get(index) or 8 + self._longest_entry(number, index)
                 size += max(chunk.total_uncompressed_size, chunk.num_values * (width or 8))
@@ -81,7 +82,7 @@ class Footer:
     def ranges(self, row_group: int, columns: Sequence[str]) -> list[tuple[int, int]]:
         """Where these columns of a row group lie, as (start, length)."""
         group = self.metadata.row_group(row_group)
-        chunks = [group.column(leaf) for name in columns for leaf in self._leaves[name]]
+        chunks = [self._ask(group.column, leaf) for name in columns for leaf in self._leaves[name]]
         return [(_first_byte(chunk), chunk.total_compressed_size) for chunk in chunks]
 
     def statistics(self, column: str) -> dict[str, pa.Array]:
@@ -90,7 +91,8 @@ class Footer:
             kind = kind.value_type
         if kind.num_fields or isinstance(kind, pa.BaseExtensionType):
             return {}  # A list's null count mixes null elements, empty lists and null lists.
-        found = [group.column(self._leaves[column][0]).statistics for group in self._groups()]
+        chunks = [self._ask(group.column, self._leaves[column][0]) for group in self._groups()]
+        found = [self._ask(getattr, chunk, "statistics") for chunk in chunks]
         bounds = [self._bounds(each, kind) if each and each.has_min_max else (None, None) for each in found]
         return {
             "min": pa.array([low for low, _ in bounds], kind),
@@ -129,6 +131,15 @@ class Footer:
             values = values.field(0) if pa.types.is_struct(values.type) else values.values
         entries = values.dictionary if pa.types.is_dictionary(values.type) else values
         return max((len(entry) for entry in entries.to_pylist() if isinstance(entry, str | bytes)), default=0)
+
+    def _ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """pyarrow checks a chunk's description only on first use, and then lets the exception end the process."""
+        try:
+            return call_catching(function, arguments)
+        except ValueError as error:
+            raise DecodeError(
+                f"{self._store.url(self._file.path)} is damaged in its footer: {error}"
+            ) from None
 
     def _groups(self) -> Iterator[pq.RowGroupMetaData]:
         return map(self.metadata.row_group, range(self.metadata.num_row_groups))

@@ -6,11 +6,10 @@ import pickletools
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
+from unischema_io import limits
 from unischema_io.errors import SchemaError
 
 T = TypeVar("T")
-
-_MOST_IN_TUPLE = 1000
 
 _NUMPY_TYPES = (
     "bool bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 longlong ulonglong float16 float32 float64 "
@@ -134,7 +133,7 @@ def _check_opcodes(content: bytes) -> None:
             )
             taken = stack[first:]
             size = 1 + sum(taken) if name.startswith("TUPLE") else 1
-            if size > _MOST_IN_TUPLE:
-                raise ValueError(f"a tuple of more than {_MOST_IN_TUPLE} values, nested ones included")
+            if size > limits.TUPLE_VALUES:
+                raise ValueError(f"a tuple of more than {limits.TUPLE_VALUES} values, nested ones included")
             is_kept = name.startswith(("APPEND", "SETITEM", "ADDITEMS", "BUILD"))
             stack[first:] = taken[:1] if is_kept else [size] * len(opcode.stack_after)

@@ -4,6 +4,8 @@ import struct
 from enum import IntEnum
 from typing import NamedTuple
 
+import pyarrow as pa
+
 _LAYOUT = struct.Struct("<5qIB")
 
 
@@ -27,4 +29,6 @@ class Locator(NamedTuple):
 
     @classmethod
     def from_bytes(cls, packed: bytes | None) -> "Locator":
+        if len(packed or b"") != _LAYOUT.size:
+            raise pa.ArrowInvalid("the manifest does not say where its records lie")
         return cls(*_LAYOUT.unpack(packed or b""))

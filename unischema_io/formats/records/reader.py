@@ -75,11 +75,13 @@ class RecordReader(ScanningReader):
         size = place.stop - place.start
         is_whole = size <= _WHOLE_PIECE and batch_rows >= piece.rows
         source = self._open(piece.file, place)
-        if place.origin >= Origin.WRITTEN and not self.dialect.has_checksums:
+        # A record's own checksum cannot tell if damaged compression has repeated another one in its place.
+        is_checked_by_record = self.dialect.has_checksums and place.origin == Origin.WRITTEN
+        if place.origin >= Origin.WRITTEN and not is_checked_by_record:
             self._verify(piece, place, source if is_whole else self._open(piece.file, place), is_whole)
         records = RecordStream(source, self.dialect, self.options, url, place.first_record)
         projection = self._projection(piece.file.columns, tuple(columns.names))
-        block = size if is_whole else min(_STREAMED_BLOCK, size * batch_rows // piece.rows + 1)
+        block = size if is_whole else min(_STREAMED_BLOCK, size * batch_rows // max(piece.rows, 1) + 1)
         last = place.first_record + piece.rows
         for batch in records.batches(projection, block, min(batch_rows, piece.rows)):
             # The engine asks no further once it has its rows.
@@ -92,6 +94,10 @@ class RecordReader(ScanningReader):
     def _project(self, stored: tuple[str, ...], names: tuple[str, ...]) -> Projection:
         if self.options.raw and stored != (RAW_FIELD.name,):
             raise ValueError('format_options={"raw": True} is for files that have no manifest.')
+        if unknown := set(stored) - self.schema.fields.keys():
+            raise pa.ArrowInvalid(
+                f"the manifest gives it the column {min(unknown)!r}, which the schema lacks"
+            )
         return Projection(
             self.dialect, [self.schema.fields[name] for name in stored], names, self.options.raw
         )

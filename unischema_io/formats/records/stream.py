@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from unischema_io import limits
 from unischema_io._native import RecordSurvey, parse_records, scan_records
 from unischema_io.errors import CellError, DecodeError
 from unischema_io.fields import UnischemaField
@@ -31,7 +32,7 @@ class RecordOptions(FormatOptions):
 
     raw: bool = False  # Each payload is a row, unparsed.
     full_scan: bool = False  # Neither the first records nor an index stand in for the rest.
-    max_record_bytes: int = 2**29
+    max_record_bytes: int = limits.RECORD_BYTES
 
     def __post_init__(self) -> None:
         self.check_count("max_record_bytes", 1)

@@ -17,7 +17,7 @@ from unischema_io.codecs.columns import with_nulls
 from unischema_io.errors import SchemaError
 from unischema_io.formats.text.framing import NOT_UTF8, Rows
 from unischema_io.formats.text.options import CsvOptions
-from unischema_io.formats.text.reader import Faults, Layout, as_text, cast
+from unischema_io.formats.text.reader import Faults, Layout, as_text, cast, infinite_rows
 
 _PLAIN_NUMBERS = {
     pa.from_numpy_dtype(dtype): dtype
@@ -44,7 +44,7 @@ def parse_rows(
             with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 nulls = ["", *options.null_values]
                 cells = _read(rows, layout, types, null_values=nulls, decimal_point=options.decimal_point)
-                if not any(map(_infinite_rows, cells)):
+                if not any(map(infinite_rows, cells)):
                     return cells, {}
     return _carefully(rows, layout, types, options)
 
@@ -134,16 +134,8 @@ def _convert(cells: pa.Array, kind: pa.DataType, options: CsvOptions) -> tuple[p
         values, more = _limited(values, options)
     else:
         values, more = cast(_respelled(values, kind, options), kind, _quick_test(kind))
-        more += [row for row in _infinite_rows(values) if b"inf" not in cells[row].as_py().lower()]
+        more += [row for row in infinite_rows(values) if b"inf" not in cells[row].as_py().lower()]
     return values, bad + more
-
-
-def _infinite_rows(values: pa.Array) -> list[int]:
-    """pyarrow turns a number that is too large for its type into infinity."""
-    if not pa.types.is_floating(values.type):
-        return []
-    rows = np.flatnonzero(np.isinf(arrays.view(values, f"f{values.type.byte_width}"))).tolist()
-    return [row for row in rows if values[row].is_valid]
 
 
 def _respelled(text: pa.Array, kind: pa.DataType, options: CsvOptions) -> pa.Array:

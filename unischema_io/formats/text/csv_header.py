@@ -5,7 +5,8 @@ from collections import Counter
 
 import numpy as np
 
-from unischema_io._native import split_fields
+from unischema_io import limits
+from unischema_io._native import count_fields, split_fields
 from unischema_io.errors import DecodeError, SchemaError
 from unischema_io.formats.text.framing import NAME_THE_ENCODING, Framing, Lines
 from unischema_io.formats.text.options import DETECT, CsvOptions
@@ -64,6 +65,12 @@ def fields_of(text: np.ndarray | str, framing: Framing) -> list[bytes]:
 
 def _sample(lines: Lines, framing: Framing) -> _Sample:
     rows = lines.peek(framing, _SAMPLE_BYTES, most=_SAMPLE_ROWS)
+    count_fields(rows.data, rows.table, framing, widths := np.empty(len(rows), np.int64))
+    if widths.max(initial=0) > limits.COLUMNS:
+        raise DecodeError(
+            f"{lines.url}, line {rows.lines[widths.argmax()]} has {widths.max()} fields, which is above the "
+            f"limit of {limits.COLUMNS} columns."
+        )
     return [fields_of(rows.text(row), framing) for row in range(len(rows))]
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from unischema_io import limits
+
 # JSON, with the keys "kinds" (a sum of `Kind`), "item" (findings) and "fields" (findings by name).
 Findings = dict[str, Any]
 
@@ -30,16 +32,18 @@ _OF_INTEGERS = Kind.INTEGER | Kind.NEGATIVE | Kind.BEYOND_FLOAT | Kind.BEYOND_SI
 def joined(parts: Iterable[Findings]) -> Findings:
     total: Findings = {}
     for part in parts:
-        _add(total, part)
+        _add(total, part, limits.COLUMNS)
     return total
 
 
-def _add(total: Findings, part: Findings) -> None:
+def _add(total: Findings, part: Findings, most_keys: int = limits.OBJECT_KEYS) -> None:
+    """One key more than `most_keys` is enough to tell that there are too many."""
     total["kinds"] = total.get("kinds", 0) | part.get("kinds", 0)
     if "item" in part:
         _add(total.setdefault("item", {}), part["item"])
     for name, field in part.get("fields", {}).items():
-        _add(total.setdefault("fields", {}).setdefault(name, {}), field)
+        if len(fields := total.setdefault("fields", {})) <= most_keys or name in fields:
+            _add(fields.setdefault(name, {}), field)
 
 
 def type_of(findings: Findings) -> pa.DataType:
@@ -47,7 +51,7 @@ def type_of(findings: Findings) -> pa.DataType:
     kinds = findings.get("kinds", 0)
     if kinds == Kind.LIST:
         return pa.list_(type_of(findings.get("item", {})))
-    if kinds == Kind.OBJECT and findings.get("fields"):
+    if kinds == Kind.OBJECT and 0 < len(findings.get("fields", ())) <= limits.OBJECT_KEYS:
         return pa.struct({name: type_of(field) for name, field in findings["fields"].items()})
     if kinds == Kind.BOOLEAN:
         return pa.bool_()

@@ -9,13 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from unischema_io import arrays
+from unischema_io import arrays, limits
 from unischema_io._native import find_text_rows
 from unischema_io.errors import DecodeError
 from unischema_io.formats.streams import GZIP_MAGIC, ByteStream, inflated
 
 ALL = sys.maxsize
-LONGEST_LINE = 2**26
 NAME_THE_ENCODING = 'Name its encoding, as in format_options={"encoding": "cp1252"} or "utf-16"'
 NOT_UTF8 = f"it is not UTF-8. {NAME_THE_ENCODING}"
 
@@ -34,7 +33,7 @@ class Framing(NamedTuple):
     comment: str | None = None
     allows_quoted_new_lines: bool = True
     skips_blank_lines: bool = True
-    longest: int = LONGEST_LINE
+    longest: int = limits.LINE_BYTES
     header: str = ""  # A row with this text is bad, unless it is dropped.
     drops_header: bool = False
 
@@ -97,6 +96,8 @@ class Lines:
             rows, end, _, is_last = self._find(framing, size, stop, most)
             if len(rows) or is_last:
                 return rows
+            if end > max(framing.longest, limits.LINE_BYTES):
+                raise DecodeError(f"{self.url} has only comments and blank lines in its first {end} bytes.")
             size = 2 * max(size, end)
 
     def take(self, framing: Framing, size: int, stop: int = ALL, most: int = _MOST_ROWS) -> Iterator[Rows]:

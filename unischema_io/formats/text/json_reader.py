@@ -7,9 +7,11 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from unischema_io import arrays
+from unischema_io import arrays, limits
+from unischema_io._native import count_json_keys
 from unischema_io.arguments import unique_keys
 from unischema_io.codecs.faults import CONVERSION_ERRORS
 from unischema_io.codecs.types import is_list
@@ -17,7 +19,7 @@ from unischema_io.errors import DecodeError
 from unischema_io.formats.text.findings import Findings, Kind
 from unischema_io.formats.text.framing import NOT_UTF8, Lines, Rows
 from unischema_io.formats.text.options import JsonOptions
-from unischema_io.formats.text.reader import BLOCK_BYTES, Faults, Layout, LineReader
+from unischema_io.formats.text.reader import BLOCK_BYTES, Faults, Layout, LineReader, infinite_rows
 
 
 class _Spelled(float):
@@ -29,8 +31,8 @@ class _Spelled(float):
         self.text = text
 
 
-_DEEPEST = 32  # What lies deeper is kept as text.
 _KINDS = {bool: Kind.BOOLEAN, float: Kind.FLOAT, str: Kind.TEXT, list: Kind.LIST, dict: Kind.OBJECT}
+_INFINITE_FROM = {16: 2**16 - 2**4, 32: 2**128 - 2**103, 64: math.inf}  # By a float's bits.
 _TEXT = pa.string(), pa.large_string()
 
 
@@ -54,6 +56,8 @@ class JsonReader(LineReader):
     def columns(
         self, layout: Layout, findings: Findings, reopen: Callable[[], Lines]
     ) -> dict[str, pa.DataType]:
+        if len(findings.get("fields", ())) > limits.COLUMNS:
+            raise DecodeError(f"{reopen().url} has more keys than the limit of {limits.COLUMNS} columns.")
         if not findings.get("fields"):
             lines = reopen()
             rows = lines.peek(layout.framing, BLOCK_BYTES, most=1)
@@ -67,7 +71,9 @@ class JsonReader(LineReader):
 
     def parse(self, rows: Rows, layout: Layout, columns: pa.Schema) -> tuple[list[pa.Array], Faults]:
         with suppress(ValueError, NotImplementedError):
-            return list(map(arrays.single_array, _by_pyarrow(rows, columns).columns)), {}
+            cells = list(map(arrays.single_array, _by_pyarrow(rows, columns).columns))
+            if not any(map(infinite_rows, cells)):
+                return cells, {}
         objects, faults = _line_by_line(rows)
         return [_column([each.get(c.name) for each in objects], c, faults) for c in columns], faults
 
@@ -90,6 +96,8 @@ def _by_pyarrow(rows: Rows, columns: pa.Schema | None) -> pa.Table:
     if not len(rows) or (rows.first_bytes != ord("{")).any():
         raise ValueError("A line is no object.")
     content = rows.joined()
+    if columns is None and count_json_keys(np.frombuffer(content, np.uint8)) > limits.OBJECT_KEYS:
+        raise ValueError("The keys may be data, and pyarrow would make a column of each.")
     table = pyarrow.json.read_json(
         pa.BufferReader(content),
         pyarrow.json.ReadOptions(use_threads=False, block_size=content.size + 1),
@@ -110,7 +118,7 @@ def _of_column(cells: pa.Array, depth: int = 1) -> Findings:
     kind = cells.type
     if cells.null_count == len(cells):
         return {}
-    if depth >= _DEEPEST:
+    if depth >= limits.JSON_COLUMN_DEPTH:
         return {"kinds": Kind.TEXT}
     if pa.types.is_list(kind):
         return {"kinds": Kind.LIST, "item": _of_column(cells.flatten(), depth + 1)}
@@ -139,7 +147,7 @@ def _note(findings: Findings, value: Any, depth: int) -> None:
         return
     if isinstance(value, _Spelled):
         value = value.text if math.isinf(value) else float(value)
-    kind = Kind.TEXT if depth >= _DEEPEST else _KINDS.get(type(value)) or _of_integer(value)
+    kind = Kind.TEXT if depth >= limits.JSON_COLUMN_DEPTH else _KINDS.get(type(value)) or _of_integer(value)
     findings["kinds"] = findings.get("kinds", 0) | kind
     for item in value if kind == Kind.LIST else ():
         _note(findings.setdefault("item", {}), item, depth + 1)
@@ -182,16 +190,22 @@ _SPELLING_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_Spe
 
 def _column(values: list[Any], column: pa.Field, faults: Faults) -> pa.Array:
     kind = column.type
-    with suppress(*CONVERSION_ERRORS):
+    with suppress(*CONVERSION_ERRORS, RecursionError):
         return pa.array([_fitted(value, kind) for value in values], kind)
     cells = []
     for row, value in enumerate(values):
         try:
             cells.append(pa.array([_fitted(value, kind)], kind))
-        except CONVERSION_ERRORS:
-            faults.setdefault(row, f"{column.name!r} is {json.dumps(value)[:60]}, which is no {kind}")
+        except (*CONVERSION_ERRORS, RecursionError):
+            faults.setdefault(row, f"{column.name!r} is {_shown(value)}, which is no {kind}")
             cells.append(pa.nulls(1, kind))
     return pa.concat_arrays(cells)
+
+
+def _shown(value: Any) -> str:
+    with suppress(RecursionError):
+        return json.dumps(value)[:60]
+    return "nested too deeply"
 
 
 def _fitted(value: Any, kind: pa.DataType) -> Any:
@@ -210,7 +224,9 @@ def _fitted(value: Any, kind: pa.DataType) -> Any:
         return pa.scalar(value).cast(kind)
     if pa.types.is_decimal(kind):
         return Decimal(str(value))
-    if pa.types.is_floating(kind) and type(value) is int:
+    if pa.types.is_floating(kind) and type(value) in (int, _Spelled):
+        if abs(value) >= _INFINITE_FROM[kind.bit_width]:
+            raise OverflowError
         return float(value)
     is_cut = pa.types.is_integer(kind) and isinstance(value, float) and not value.is_integer()
     if is_cut or pa.types.is_nested(kind) or isinstance(value, bool) != pa.types.is_boolean(kind):

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from unischema_io import limits
 from unischema_io.formats.options import FormatOptions
-from unischema_io.formats.text.framing import LONGEST_LINE, Framing
+from unischema_io.formats.text.framing import Framing
 
 DETECT: Any = "auto"
 _NULL_WORDS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "\\N")
@@ -19,7 +20,7 @@ _NULL_WORDS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "\\N"
 class LineOptions(FormatOptions):
     encoding: str = "utf-8"
     skip_blank_lines: bool = False
-    max_line_length: int = LONGEST_LINE
+    max_line_length: int = limits.LINE_BYTES
 
     def __post_init__(self) -> None:
         try:

@@ -167,8 +167,12 @@ class LineReader(ScanningReader):
         return lines
 
     def _rows_of(self, piece: Piece, batch_rows: int) -> tuple[Layout, Iterator[Rows]]:
-        start, stop, line, framing, *rest = json.loads(piece.locator or b"")
-        layout, lines = Layout(Framing(*framing), *rest), self._open_at(piece.file, start, stop, line)
+        try:
+            start, stop, line, framing, *rest = json.loads(piece.locator or b"")
+            layout = Layout(Framing(*framing), *rest)
+        except (ValueError, TypeError):
+            raise pa.ArrowInvalid("the manifest does not say where its lines lie") from None
+        lines = self._open_at(piece.file, start, stop, line)
         size = 2 * SPAN_BYTES if stop >= 0 and batch_rows >= piece.rows else BLOCK_BYTES
         return layout, lines.take(layout.framing, size, most=batch_rows)
 
@@ -237,6 +241,14 @@ def cast(cells: pa.Array, kind: pa.DataType, may_fit: Callable[[Any], object]) -
     for row, _ in failures(lambda start, stop: rest[start:stop].cast(kind), 0, len(rest)):
         is_bad[places[row]] = True
     return with_nulls(cells.filter(arrays.wrap(~is_bad)).cast(kind), is_bad), np.flatnonzero(is_bad).tolist()
+
+
+def infinite_rows(values: pa.Array) -> list[int]:
+    """pyarrow turns a number that is too large for its type into infinity."""
+    if not pa.types.is_floating(values.type):
+        return []
+    rows = np.flatnonzero(np.isinf(arrays.view(values, f"f{values.type.byte_width}"))).tolist()
+    return [row for row in rows if values[row].is_valid]
 
 
 def first_failure(lines: Lines, layout: Layout, attempt: Callable[[Rows], object]) -> tuple[Rows, Exception]:
