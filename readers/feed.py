@@ -1,9 +1,9 @@
 """Loads planned windows ahead of their use, and hands out their rows in the planned order."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol, TypeVar
 from weakref import WeakSet
@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from unischema_io import arrays
 from unischema_io.readers.diagnostics import Diagnostics
-from unischema_io.readers.planning import order
 from unischema_io.readers.planning.plan import Stretch
 from unischema_io.readers.planning.tape import Run
 from unischema_io.readers.pool import Pool
@@ -40,7 +39,7 @@ class RowFeed(Protocol):
 
     def claim(self, count: int) -> Callable[[], pa.RecordBatch]: ...
 
-    def load_ahead(self) -> None: ...
+    def load_ahead(self, is_idle: bool) -> None: ...
 
 
 class _Span(Protocol):
@@ -53,19 +52,17 @@ Span = TypeVar("Span", bound=_Span)
 
 def claim_ranges(
     loads: deque[Span], count: int, load_next: Callable[[], object]
-) -> list[tuple[Span, int, int]]:
+) -> Iterator[tuple[Span, int, int]]:
     """Take `count` rows off the front of the loads, adding more as they run out."""
-    ranges = []
     while count:
         if not loads:
             load_next()
         load = loads[0]
-        stop = min(load.stop, load.start + count)
-        ranges.append((load, load.start, stop))
-        count, load.start = count - (stop - load.start), stop
+        start, stop = load.start, min(load.stop, load.start + count)
+        count, load.start = count - (stop - start), stop
         if stop == load.stop:
             loads.popleft()
-    return ranges
+        yield load, start, stop
 
 
 class Stream:
@@ -101,6 +98,8 @@ class Stream:
 class _InOrder:
     """The rows of a window that is not shuffled, which has one part."""
 
+    copies = False  # Whether what is taken has buffers of its own.
+
     def put(self, part: int, batches: list[pa.RecordBatch]) -> None:
         self._table = pa.Table.from_batches(batches)
 
@@ -111,18 +110,20 @@ class _InOrder:
 @dataclass(eq=False)
 class _LoadedWindow:
     rows: ShuffledRows | _InOrder
-    loads: list[Future[None]]
     bytes: int
     start: int
     stop: int
+    loads: list[Future[None]] = field(default_factory=list)
     has_arrived: bool = False
 
-    def wait(self, diagnostics: Diagnostics) -> None:
+    def take(self, start: int, stop: int, diagnostics: Diagnostics) -> list[pa.RecordBatch]:
         if not self.has_arrived:
             diagnostics.sample_queue("read", sum(load.done() for load in self.loads), len(self.loads))
             for load in self.loads:
                 load.result()
             self.has_arrived = True
+        with diagnostics.timing("shuffle"):
+            return self.rows.take(start, stop)
 
 
 class Feed:
@@ -146,55 +147,56 @@ class Feed:
 
     def claim(self, count: int) -> Callable[[], pa.RecordBatch]:
         """Reserve the next rows. The function returned waits for them, and copies them into a new batch."""
-        ranges = claim_ranges(self._loaded, count, self._load_next)
-        return lambda: self._collect(ranges)
+        takes: list[Callable[[], list[pa.RecordBatch]]] = []
+        for window, start, stop in claim_ranges(self._loaded, count, self._load_next):
+            take, count = partial(window.take, start, stop, self._diagnostics), count - (stop - start)
+            # A window's end is taken before the next window loads, which can then have its memory.
+            takes.append(self._pool.compute(take).result if count and window.rows.copies else take)
+        return partial(self._collect, takes, len(takes) == 1 and window.rows.copies)
 
-    def load_ahead(self) -> None:
+    def load_ahead(self, is_idle: bool) -> None:
         """Start on as many windows as keep every reader busy, within the budget."""
         while self._upcoming is not None and self._pool.readers:
             ahead = list(self._loaded)[1:]
             if ahead and sum(len(window.loads) for window in ahead) >= 2 * self._pool.readers:
                 return
-            # Fresh memory costs more than a local disk's delay, so a large window waits for the last one's.
+            # Fresh memory costs more than a local disk's delay, so only idle workers begin a large window.
             is_local, is_large = self._pool.readers == self._pool.workers, len(self._upcoming[0].cohort) > 1
-            if is_local and is_large and len(self._resident) > 1:
+            if is_local and is_large and (len(self._resident) > 1 or not is_idle):
                 return
             if sum(window.bytes for window in self._loaded) + self._upcoming[0].bytes > self._ahead_bytes:
                 return
             self._load_next()
 
-    def _collect(self, ranges: list[tuple[_LoadedWindow, int, int]]) -> pa.RecordBatch:
-        for window, _, _ in ranges:
-            window.wait(self._diagnostics)
+    def _collect(self, takes: list[Callable[[], list[pa.RecordBatch]]], is_copy: bool) -> pa.RecordBatch:
+        batches = [batch for take in takes for batch in take()]
         with self._diagnostics.timing("shuffle"):
-            taken = [window.rows.take(start, stop) for window, start, stop in ranges]
-            if len(taken) == 1 and isinstance(taken[0], pa.RecordBatch):
-                return taken[0]
-            return pa.concat_batches(
-                [b for each in taken for b in (each if isinstance(each, list) else [each])]
-            )
+            return batches[0] if is_copy else pa.concat_batches(batches)
 
     def _load_next(self) -> None:
+        """Load the next window. If its pieces are held whole, the cohort's other windows load with it."""
         assert self._upcoming is not None
-        window, start, stop = self._upcoming
+        window = self._upcoming[0]
         if window.cohort is not self._cohort:
             self._cohort, self._streams = window.cohort, {}
-        runs = window.parts
-        unread = runs.sizes
-        if window.key is not None and start:  # A resumed pass does not fetch what it has finished.
-            unread = unread - order.merge_counts(window.key, unread, start)
-        rows = _InOrder() if window.key is None else ShuffledRows(self._columns, window)
-        loads = []
-        for index, run in enumerate(runs.runs()):
-            if unread[index]:
-                is_open = index in self._streams
-                stream, before = self._streams.pop(index) if is_open else (self._open(run.piece), None)
-                loads.append(self._pool.read(self._load, stream, before, run, partial(rows.put, index)))
-                if window.number + 1 < window.count:
-                    self._streams[index] = stream, loads[-1]
-        self._loaded.append(_LoadedWindow(rows, loads, window.bytes, start, stop))
-        self._resident.add(self._loaded[-1])
-        self._upcoming = next(self._windows, None)
+        parts: defaultdict[int, list[tuple[Run, _LoadedWindow]]] = defaultdict(list)
+        while self._upcoming is not None and self._upcoming[0].cohort is self._cohort:
+            window, start, stop = self._upcoming
+            rows = _InOrder() if window.key is None else ShuffledRows(self._columns, window)
+            self._loaded.append(loaded := _LoadedWindow(rows, window.bytes, start, stop))
+            self._resident.add(loaded)
+            for index, run in window.unfinished_parts(start):
+                parts[index].append((run, loaded))
+            self._upcoming = next(self._windows, None)
+            if not window.is_held_whole:
+                break
+        for index, own in parts.items():
+            stream, before = self._streams.pop(index, None) or (self._open(own[0][0].piece), None)
+            load = self._pool.read(self._load, stream, before, index, [(run, each.rows) for run, each in own])
+            for _, loaded in own:
+                loaded.loads.append(load)
+            if window.number + 1 < window.count:
+                self._streams[index] = stream, load
 
     def _open(self, piece: int) -> Stream:
         return Stream(self._source.read(piece), self._pool)
@@ -203,14 +205,14 @@ class Feed:
         self,
         stream: Stream,
         before: Future[None] | None,
-        run: Run,
-        put: Callable[[list[pa.RecordBatch]], None],
+        index: int,
+        parts: list[tuple[Run, ShuffledRows | _InOrder]],
     ) -> None:
         if before is not None:
             before.result()
-        with self._diagnostics.timing("read"):
-            batches = (
-                stream.read(run.start, run.stop) if run.leftover is None else stream.pick(run.ordinals())
-            )
-        with self._diagnostics.timing("shuffle"):
-            put(batches)
+        for run, rows in parts:
+            with self._diagnostics.timing("read"):
+                is_range = run.leftover is None
+                batches = stream.read(run.start, run.stop) if is_range else stream.pick(run.ordinals())
+            with self._diagnostics.timing("shuffle"):
+                rows.put(index, batches)

@@ -68,7 +68,7 @@ class Prefetcher:
 
     def next_block(self) -> list[Any] | None:
         """An item for each of the next steps, or None at the end."""
-        self._top_up()
+        self._top_up(is_idle=1 < self.ready == len(self._running))
         if not self._running:
             return None
         self._diagnostics.sample_queue(
@@ -78,7 +78,7 @@ class Prefetcher:
             done = self._running.popleft().result()
         self._resize(done)
         if self._pool.workers:
-            self._top_up()
+            self._top_up(is_idle=False)
         return done.items
 
     def _resize(self, done: _Done) -> None:
@@ -93,14 +93,14 @@ class Prefetcher:
             1, min(most_blocks, int(self._budget.prefetch_bytes / (step_bytes * self._block_steps)) - 1)
         )
 
-    def _top_up(self) -> None:
+    def _top_up(self, is_idle: bool) -> None:
         while self._stretch is not None and len(self._running) < self._in_flight:
             plan, first, last = self._stretch
             task = _cut_task(plan, first, min(last, first + self._block_steps))
             self._running.append(self._pool.compute(self._work, self._feed.claim(sum(task.sizes)), task))
             first += len(task.sizes)
             self._stretch = Stretch(plan, first, last) if first < last else next(self._stretches, None)
-        self._feed.load_ahead()
+        self._feed.load_ahead(is_idle)
 
     def _work(self, collect: Callable[[], pa.RecordBatch], task: Task) -> _Done:
         batch = collect()

@@ -25,10 +25,12 @@ class Columns:
 class ShuffledRows:
     """Each part has a stretch of places. Threads may put different parts at once, and then take at once."""
 
+    copies = True
+
     def __init__(self, columns: Columns, window: Window) -> None:
         self._columns, self._window, self._sizes = columns, window, window.parts.sizes
         self._firsts, total = np.cumsum(self._sizes) - self._sizes, int(self._sizes.sum())
-        self._narrow = NarrowRows(columns.narrow, total, pa.allocate_buffer)
+        self._narrow = NarrowRows(columns.narrow, len(self._sizes))
         self._wide: list[pa.RecordBatch] = []
         # For each place, which wide batch and which of its rows.
         self._chunks = np.empty(total if columns.wide else 0, np.int32)
@@ -38,28 +40,29 @@ class ShuffledRows:
 
     def put(self, part: int, batches: list[pa.RecordBatch]) -> None:
         places, first = self._window.places(part, int(self._sizes[part])), int(self._firsts[part])
-        for batch in batches:
+        self._narrow.put(
+            part, [batch.__arrow_c_array__()[1] for batch in batches], places, pa.allocate_buffer
+        )
+        for batch in batches if self._columns.wide else ():
             own, places = places[: len(batch)], places[len(batch) :]
-            self._narrow.put(batch.__arrow_c_array__()[1], first, own)
-            if self._columns.wide:
-                with self._lock:
-                    chunk = len(self._wide)
-                    self._wide.append(batch.select(self._columns.wide))
-                self._chunks[first:][own], self._rows[first:][own] = chunk, np.arange(len(own))
+            with self._lock:
+                chunk = len(self._wide)
+                self._wide.append(batch.select(self._columns.wide))
+            self._chunks[first:][own], self._rows[first:][own] = chunk, np.arange(len(own))
 
-    def take(self, start: int, stop: int) -> pa.RecordBatch:
+    def take(self, start: int, stop: int) -> list[pa.RecordBatch]:
         """These rows of the window's order, in buffers that nothing else refers to."""
-        places = order.merge_places(self._window.key or 0, self._sizes, start, stop)
+        parts, rows = order.merge_picks(self._window.key or 0, self._sizes, start, stop)
         columns = self._columns
         found = [None] * len(columns.types)
-        for (index, _), buffers in zip(
-            columns.narrow, self._narrow.take(places, pa.allocate_buffer), strict=True
-        ):
-            found[index] = pa.Array.from_buffers(columns.types[index], len(places), buffers)
+        narrow = self._narrow.take(parts, rows, pa.allocate_buffer)
+        for (index, _), buffers in zip(columns.narrow, narrow, strict=True):
+            found[index] = pa.Array.from_buffers(columns.types[index], stop - start, buffers)
         if columns.wide:
             with self._lock:
                 gatherer = self._gatherer = self._gatherer or Gatherer(self._wide)
+            places = self._firsts.take(parts) + rows
             wide = gatherer.take(self._chunks.take(places), self._rows.take(places))
             for index, column in zip(columns.wide, wide.columns, strict=True):
                 found[index] = column
-        return pa.RecordBatch.from_arrays(found, schema=columns.schema)
+        return [pa.RecordBatch.from_arrays(found, schema=columns.schema)]

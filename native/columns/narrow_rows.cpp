@@ -1,150 +1,117 @@
-// The narrow columns of a shuffle window. Neighbouring columns are interleaved into sixteen-byte cells, so
-// that one random move carries up to four values. Each part is scattered into its own stretch, which fits the
-// cache, and the parts' merge then reads every stretch in order.
+// The narrow columns of a shuffle window. Each part is permuted a pane at a time, which fits the cache, and
+// the parts' merge then reads every part in order.
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
-#include <cstring>
-
 #include "columns/batches.h"
+#include "columns/panes.h"
 
 namespace unischema {
 namespace {
 
-constexpr size_t kVector = 16, kBytesAhead = 256;
+using panes::kLine;
+constexpr size_t kBytesAhead = 256;
 
-// Every x86-64 and Arm processor has sixteen-byte vectors, so nothing here is chosen at run time.
-using Words = uint32_t __attribute__((vector_size(kVector)));
-using Longs = uint64_t __attribute__((vector_size(kVector)));
-
-// Reads a square of values along one axis, and writes it along the other.
-template <size_t Width, size_t Count, typename From, typename To>
-[[gnu::always_inline]] inline void transpose(From from, To to) {
-  if constexpr (Count == 1) {
-    std::memcpy(to(0), from(0), Width);
-  } else if constexpr (Count == 2) {
-    Longs a, b;
-    std::memcpy(&a, from(0), kVector);
-    std::memcpy(&b, from(1), kVector);
-    const Longs out[] = {{a[0], b[0]}, {a[1], b[1]}};
-    for (size_t i = 0; i < 2; ++i) std::memcpy(to(i), &out[i], kVector);
-  } else {
-    Words in[4];
-    for (size_t i = 0; i < 4; ++i) std::memcpy(&in[i], from(i), kVector);
-    const auto low = [](Words a, Words b) { return Longs(Words{a[0], b[0], a[1], b[1]}); };
-    const auto high = [](Words a, Words b) { return Longs(Words{a[2], b[2], a[3], b[3]}); };
-    const Longs a = low(in[0], in[1]), b = low(in[2], in[3]), c = high(in[0], in[1]), d = high(in[2], in[3]);
-    const Longs out[] = {{a[0], b[0]}, {a[1], b[1]}, {c[0], d[0]}, {c[1], d[1]}};
-    for (size_t i = 0; i < 4; ++i) std::memcpy(to(i), &out[i], kVector);
-  }
-}
-
-// Moves row i of `Count` columns to or from cell places[i]. While scattering, `next` is fetched for the next
-// call.
-template <size_t Width, size_t Count, bool ToCells>
-void move(uint8_t* const* all_columns, uint8_t* cells, const uint32_t* places, size_t count,
-          const uint8_t* next) {
-  constexpr size_t kCell = Width * Count;
-  uint8_t* columns[Count];
-  std::copy_n(all_columns, Count, columns);
-  size_t row = 0;
-  for (; row + Count <= count; row += Count) {
-    uint8_t* picked[Count];
-    for (size_t r = 0; r < Count; ++r) picked[r] = cells + size_t{places[row + r]} * kCell;
-    const auto in_columns = [&](size_t c) { return columns[c] + row * Width; };
-    const auto in_cells = [&](size_t r) { return picked[r]; };
-    if constexpr (ToCells) {
-      __builtin_prefetch(next + row * kCell, 0, 2);
-      transpose<Width, Count>(in_columns, in_cells);
-    } else {
-      // The processor does not foresee dozens of interleaved streams.
-      for (size_t r = 0; r < Count; ++r) __builtin_prefetch(picked[r] + kBytesAhead);
-      transpose<Width, Count>(in_cells, in_columns);
-    }
-  }
-  for (; row < count; ++row) {
-    for (size_t c = 0; c < Count; ++c) {
-      uint8_t *value = columns[c] + row * Width, *cell = cells + size_t{places[row]} * kCell + c * Width;
-      std::memcpy(ToCells ? cell : value, ToCells ? value : cell, Width);
-    }
-  }
-}
-
-// Columns of one width that fill a vector, or a single column.
 struct Pane {
   size_t first, count, width;
-  Allocation cells;
-
-  template <bool ToCells>
-  auto mover() const {
-    if (count > 1) return width == 4 ? move<4, 4, ToCells> : move<8, 2, ToCells>;
-    if (width >= 4) return width == 4 ? move<4, 1, ToCells> : move<8, 1, ToCells>;
-    return width == 2 ? move<2, 1, ToCells> : move<1, 1, ToCells>;
-  }
-
-  const uint8_t* cell(size_t place) const { return cells.data + place * count * width; }
+  size_t offset;  // The bytes that the panes before it take of a row.
 };
 
-// Threads may put rows into different places at once, and take rows that have been put.
+struct Part {
+  Allocation memory;
+  size_t rows = 0;
+  std::vector<std::vector<uint8_t>> nulls;  // A byte for each row, in the columns that have any.
+
+  size_t stride() const { return (rows + kLine - 1) / kLine * kLine; }  // Keeps every pane aligned.
+  uint8_t* cells(const Pane& pane) const { return memory.data + pane.offset * stride(); }
+};
+
+// Some rows of a part, as they arrive.
+struct Arrival {
+  size_t rows;
+  std::vector<const uint8_t*> columns;
+  std::vector<Validity> validities;
+};
+
+void check_aligned(const Allocation& memory) {
+  if (reinterpret_cast<uintptr_t>(memory.data) % panes::kVector) {
+    throw std::invalid_argument("the allocator returned unaligned memory");
+  }
+}
+
+// Threads may put different parts at once, and then take at once.
 class NarrowRows {
  public:
-  NarrowRows(Layouts layouts, uint32_t length, const nb::callable& allocator)
-      : layouts_(std::move(layouts)), length_(length), nulls_(layouts_.size()) {
+  NarrowRows(Layouts layouts, size_t parts) : layouts_(std::move(layouts)), parts_(parts) {
     for (size_t first = 0; first < layouts_.size(); first += panes_.back().count) {
       const size_t width = layouts_[first].second;
       if (width != 1 && width != 2 && width != 4 && width != 8)
         throw std::invalid_argument("not a narrow column");
-      const size_t full = width >= 4 ? kVector / width : 1;
+      const size_t full = width >= 4 ? panes::kVector / width : 1;
       const auto differs = [&](const auto& layout) { return layout.second != layouts_[first].second; };
       const size_t alike =
           std::find_if(layouts_.begin() + first, layouts_.end(), differs) - layouts_.begin() - first;
-      panes_.push_back({first, alike >= full ? full : 1, width, {}});
-      panes_.back().cells.allocate(allocator, length_ * panes_.back().count * width);
+      panes_.push_back({first, alike >= full ? full : 1, width, row_bytes_});
+      row_bytes_ += panes_.back().count * width;
     }
   }
 
-  // Row i of the batch goes to place `first + given[i]`.
-  void put(const nb::capsule& capsule, int64_t first, Vector<const int64_t> given) {
-    const ArrowArray& batch = batch_in(capsule);
-    if (batch.length != static_cast<int64_t>(given.size())) throw std::invalid_argument("a row has no place");
-    std::vector<uint8_t*> columns;
-    std::vector<Validity> validities;
-    for (const auto& [index, width] : layouts_) {
-      const ArrowArray& column = column_of(batch, index, width);
-      validities.push_back(Validity::of(column));
-      if (validities.back().bits) nulls_[columns.size()].resize(length_);  // Once, under the GIL.
-      columns.push_back(static_cast<uint8_t*>(const_cast<void*>(column.buffers[1])) + column.offset * width);
+  // Row i of the batches, laid end to end, becomes row `places[i]` of the part. Its memory is taken only now,
+  // so that it can be that of a window which has just ended.
+  void put(size_t index, const std::vector<nb::capsule>& batches, Vector<const int64_t> places,
+           const nb::callable& allocator) {
+    if (parts_.at(index).memory.data) throw std::invalid_argument("the part was put before");
+    Part part;
+    std::vector<Arrival> arrivals;
+    for (const nb::capsule& batch : batches)
+      part.rows += arrivals.emplace_back(arrival(batch_in(batch))).rows;
+    if (part.rows != places.size() || part.rows > INT32_MAX)
+      throw std::invalid_argument("a row has no place");
+    Allocation scratch;
+    scratch.allocate(allocator, part.rows * (panes::kVector + sizeof(uint32_t)));
+    part.memory.allocate(allocator, part.stride() * row_bytes_);
+    check_aligned(scratch);
+    check_aligned(part.memory);
+    {
+      nb::gil_scoped_release unlocked;
+      auto* sources = reinterpret_cast<uint32_t*>(scratch.data + part.rows * panes::kVector);
+      invert(places.data(), part.rows, sources);
+      for (const Pane& pane : panes_) permute(pane, arrivals, sources, scratch.data, part);
+      note_nulls(arrivals, places.data(), part);
     }
-    nb::gil_scoped_release unlocked;
-    const auto& places = checked(first, given);
-    for (size_t p = 0; p < panes_.size(); ++p) {
-      const Pane &pane = panes_[p], &next = panes_[std::min(p + 1, panes_.size() - 1)];
-      pane.mover<true>()(&columns[pane.first], pane.cells.data, places.data(), places.size(),
-                         next.cell(first));
-    }
-    for (size_t c = 0; c < columns.size(); ++c) {
-      for (size_t i = 0; validities[c].bits && i < places.size(); ++i)
-        nulls_[c][places[i]] = !validities[c].at(i);
-    }
+    parts_[index] = std::move(part);
   }
 
-  // For each column, the validity and the cells of the rows at these places.
-  nb::list take(Vector<const int64_t> given, const nb::callable& allocator) const {
-    const size_t count = given.size();
+  // For each column, the validity and the cells of row `rows[i]` of part `parts[i]`.
+  nb::list take(Vector<const int32_t> given_parts, Vector<const int32_t> given_rows,
+                const nb::callable& allocator) const {
+    const size_t count = given_rows.size();
+    if (given_parts.size() != count) throw std::invalid_argument("parts and rows differ in length");
+    const int32_t *parts = given_parts.data(), *rows = given_rows.data();
     std::vector<Gathered> outs(layouts_.size());
     std::vector<uint8_t*> columns;
     for (size_t c = 0; c < outs.size(); ++c) {
-      outs[c].allocate(allocator, nulls_[c].empty() ? 0 : count, count * layouts_[c].second);
+      const auto has_nulls = [c](const Part& part) {
+        return part.nulls.size() > c && !part.nulls[c].empty();
+      };
+      const size_t bits = std::any_of(parts_.begin(), parts_.end(), has_nulls) ? count : 0;
+      outs[c].allocate(allocator, bits, count * layouts_[c].second);
+      check_aligned(outs[c].cells);
       columns.push_back(outs[c].cells.data);
     }
     {
       nb::gil_scoped_release unlocked;
-      const auto& places = checked(0, given);
-      for (const Pane& pane : panes_) {
-        pane.mover<false>()(&columns[pane.first], pane.cells.data, places.data(), count, nullptr);
+      for (size_t i = 0; i < count; ++i) {
+        if (size_t(parts[i]) >= parts_.size() || size_t(rows[i]) >= parts_[parts[i]].rows) {
+          throw std::out_of_range("a picked row lies outside the window");
+        }
       }
+      for (const Pane& pane : panes_) merge(pane, parts, rows, count, &columns[pane.first]);
       for (size_t c = 0; c < outs.size(); ++c) {
-        outs[c].fill_validity(count, [&](size_t i) { return !nulls_[c][places[i]]; });
+        outs[c].fill_validity(count, [&](size_t i) {
+          const std::vector<uint8_t>& nulls = parts_[parts[i]].nulls[c];
+          return nulls.empty() || !nulls[rows[i]];
+        });
       }
     }
     nb::list buffers;
@@ -153,25 +120,72 @@ class NarrowRows {
   }
 
  private:
-  const std::vector<uint32_t>& checked(int64_t first, const Vector<const int64_t>& given) const {
-    thread_local std::vector<uint32_t> kept;  // A fresh one would fault its pages in on every call.
-    std::vector<uint32_t>& places = kept;
-    places.resize(given.size());
-    const int64_t* values = given.data();
-    uint64_t outside = 0;
-    for (size_t i = 0; i < places.size(); ++i) {
-      const uint64_t place = static_cast<uint64_t>(first) + values[i];
-      outside |= place | (length_ - 1 - place);  // The top bit is set if either is negative.
-      places[i] = place;
+  Arrival arrival(const ArrowArray& batch) const {
+    Arrival found{static_cast<size_t>(batch.length), {}, {}};
+    for (const auto& [index, width] : layouts_) {
+      const ArrowArray& column = column_of(batch, index, width);
+      found.columns.push_back(static_cast<const uint8_t*>(column.buffers[1]) + column.offset * width);
+      found.validities.push_back(Validity::of(column));
     }
-    if (outside >> 63) throw std::out_of_range("a place lies outside the window");
-    return places;
+    return found;
+  }
+
+  static void invert(const int64_t* places, size_t count, uint32_t* sources) {
+    std::fill_n(sources, count, UINT32_MAX);
+    for (size_t i = 0; i < count; ++i) {
+      if (size_t(places[i]) >= count || sources[places[i]] != UINT32_MAX) {
+        throw std::out_of_range("the places are no permutation");
+      }
+      sources[places[i]] = i;
+    }
+  }
+
+  static void permute(const Pane& pane, const std::vector<Arrival>& arrivals, const uint32_t* sources,
+                      uint8_t* scratch, const Part& part) {
+    panes::with_shape(pane.width, pane.count, [&](auto shape) {
+      constexpr size_t kCell = decltype(shape)::kCell;
+      uint8_t *next = scratch, *cells = part.cells(pane);
+      for (const Arrival& each : arrivals) {
+        shape.interleave(&each.columns[pane.first], each.rows, next);
+        next += each.rows * kCell;
+      }
+      const auto cell = [scratch, sources](size_t i) { return scratch + size_t{sources[i]} * kCell; };
+      panes::Shape<kCell, 1>::gather(cell, part.rows, &cells);
+    });
+  }
+
+  void note_nulls(const std::vector<Arrival>& arrivals, const int64_t* places, Part& part) const {
+    part.nulls.resize(layouts_.size());
+    for (const Arrival& each : arrivals) {
+      for (size_t c = 0; c < layouts_.size(); ++c) {
+        const Validity validity = each.validities[c];
+        if (!validity.bits) continue;
+        part.nulls[c].resize(part.rows);
+        uint8_t* nulls = part.nulls[c].data();
+        for (size_t i = 0; i < each.rows; ++i) nulls[places[i]] = !validity.at(i);
+      }
+      places += each.rows;
+    }
+  }
+
+  void merge(const Pane& pane, const int32_t* parts, const int32_t* rows, size_t count,
+             uint8_t* const* columns) const {
+    std::vector<const uint8_t*> starts;
+    for (const Part& part : parts_) starts.push_back(part.cells(pane));
+    panes::with_shape(pane.width, pane.count, [&](auto shape) {
+      const auto cell = [starts = starts.data(), parts, rows](size_t i) {
+        const uint8_t* found = starts[parts[i]] + size_t(rows[i]) * decltype(shape)::kCell;
+        __builtin_prefetch(found + kBytesAhead);  // The processor does not foresee dozens of streams.
+        return found;
+      };
+      shape.gather(cell, count, columns);
+    });
   }
 
   Layouts layouts_;
-  uint64_t length_;
+  std::vector<Part> parts_;
   std::vector<Pane> panes_;
-  std::vector<std::vector<uint8_t>> nulls_;  // A byte for each row, in the columns that have any.
+  size_t row_bytes_ = 0;
 };
 
 }  // namespace
@@ -179,9 +193,9 @@ class NarrowRows {
 void bind_narrow_rows(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<NarrowRows>(module, "NarrowRows")
-      .def(nb::init<Layouts, uint32_t, const nb::callable&>(), "layouts"_a, "length"_a, "allocator"_a)
-      .def("put", &NarrowRows::put, "batch"_a, "first"_a, "places"_a)
-      .def("take", &NarrowRows::take, "places"_a, "allocator"_a);
+      .def(nb::init<Layouts, size_t>(), "layouts"_a, "parts"_a)
+      .def("put", &NarrowRows::put, "part"_a, "batches"_a, "places"_a, "allocator"_a)
+      .def("take", &NarrowRows::take, "parts"_a, "rows"_a, "allocator"_a);
 }
 
 }  // namespace unischema

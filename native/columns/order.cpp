@@ -103,14 +103,15 @@ class Merge {
   int64_t total_ = 0, rounds_;
 };
 
-// For each position from `start`, the index of its item in the sequences laid end to end.
-void merge_places(uint64_t key, Vector<const int64_t> sizes, int64_t start, Vector<int64_t> out) {
-  const Merge merge(key, sizes);
-  std::vector<int64_t> firsts(sizes.size());
-  std::exclusive_scan(sizes.data(), sizes.data() + sizes.size(), firsts.begin(), int64_t{0});
-  int64_t* next = out.data();
-  merge.walk(start, start + out.size(),
-             [&](int32_t sequence, int64_t ordinal) { *next++ = firsts[sequence] + ordinal; });
+// For each position from `start`, its sequence and the index of its item there.
+void merge_picks(uint64_t key, Vector<const int64_t> sizes, int64_t start, Vector<int32_t> sequences,
+                 Vector<int32_t> ordinals) {
+  if (sequences.size() != ordinals.size()) throw std::invalid_argument("the outputs differ in length");
+  int32_t *next_sequence = sequences.data(), *next_ordinal = ordinals.data();
+  Merge(key, sizes).walk(start, start + ordinals.size(), [&](int32_t sequence, int64_t ordinal) {
+    *next_sequence++ = sequence;
+    *next_ordinal++ = ordinal;
+  });
 }
 
 void merge_counts(uint64_t key, Vector<const int64_t> sizes, int64_t position, Vector<int64_t> out) {
@@ -150,7 +151,8 @@ void bind_order(nb::module_& module) {
   module.def("permutation", &permutation, "key"_a, "out"_a.noconvert(), unlocked);
   module.def("permute", &permute, "key"_a, "count"_a, "out"_a.noconvert(), unlocked);
   module.def("hash_each", &hash_each, "key"_a, "values"_a, "out"_a.noconvert(), unlocked);
-  module.def("merge_places", &merge_places, "key"_a, "sizes"_a, "start"_a, "out"_a.noconvert(), unlocked);
+  module.def("merge_picks", &merge_picks, "key"_a, "sizes"_a, "start"_a, "sequences"_a.noconvert(),
+             "ordinals"_a.noconvert(), unlocked);
   module.def("merge_counts", &merge_counts, "key"_a, "sizes"_a, "position"_a, "out"_a.noconvert(), unlocked);
 }
 

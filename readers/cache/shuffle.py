@@ -67,10 +67,10 @@ class GlobalFeed:
         self._loads: deque[_Load] = deque()
 
     def claim(self, count: int) -> Callable[[], pa.RecordBatch]:
-        ranges = claim_ranges(self._loads, count, self._load_next)
+        ranges = list(claim_ranges(self._loads, count, self._load_next))
         return lambda: self._collect(ranges)
 
-    def load_ahead(self) -> None:
+    def load_ahead(self, is_idle: bool) -> None:
         while self._pool.workers and len(self._loads) < 3 and self._load_next():
             pass
 

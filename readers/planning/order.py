@@ -7,7 +7,7 @@ import numpy as np
 from unischema_io import arrays
 from unischema_io._native import hash_each as fill_hash_each
 from unischema_io._native import merge_counts as fill_merge_counts
-from unischema_io._native import merge_places as fill_merge_places
+from unischema_io._native import merge_picks as fill_merge_picks
 from unischema_io._native import permutation as fill_permutation
 from unischema_io._native import permute as fill_permute
 
@@ -57,11 +57,11 @@ def hash_each(key: int, values: np.ndarray) -> np.ndarray:
     return out
 
 
-def merge_places(key: int, sizes: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """These positions of a random merge of sequences, as indexes into the sequences laid end to end."""
-    out = arrays.allocate([stop - start], np.int64)
-    fill_merge_places(key, sizes, start, out)
-    return out
+def merge_picks(key: int, sizes: np.ndarray, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+    """These positions of a random merge of sequences: whose turn it is, and which of its items comes."""
+    sequences, ordinals = arrays.allocate([2, stop - start], np.int32)
+    fill_merge_picks(key, sizes, start, sequences, ordinals)
+    return sequences, ordinals
 
 
 def merge_counts(key: int, sizes: np.ndarray, position: int) -> np.ndarray:

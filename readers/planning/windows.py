@@ -6,6 +6,7 @@ equal part of every run, so that large pieces stream side by side.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -18,7 +19,8 @@ _FEWEST_RUNS = 16
 _WANTED_RUNS, _WANTED_ROWS, _MOST_RUNS = 32, 8192, 256
 _STREAMS_PER_WINDOW = 4  # Open streams may hold this many times a window's bytes.
 _IN_ORDER_WINDOW_BYTES = 2**24
-_SMALLEST_ROW_BYTES = 256  # Covers a row's id and indexes, and keeps a default window to a million rows.
+_INDEX_BYTES = 20  # A row's id, and where its wide cells are.
+_SMALLEST_ROW_BYTES = 256  # Covers those, and keeps a default window to a million rows.
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,20 @@ class Window:
     count: int  # Of windows in the cohort.
     key: int | None  # None keeps the stored order.
     bytes: int
+    is_held_whole: bool = False  # The cohort's pieces are too small to stream, and all fit the budget.
 
     @property
     def parts(self) -> Tape:
         cohort = self.cohort
         return Tape(cohort.pieces, self._cut(self.number), self._cut(self.number + 1), cohort.leftovers)
+
+    def unfinished_parts(self, consumed: int) -> Iterator[tuple[int, Run]]:
+        """Each part, with its index, that has rows left once `consumed` rows of this window are gone."""
+        parts = self.parts
+        left = parts.sizes
+        if self.key is not None and consumed:
+            left = left - order.merge_counts(self.key, left, consumed)
+        return compress(enumerate(parts.runs()), left.tolist())
 
     def part_key(self, index: int) -> int:
         return order.derive_key(self.key or 0, index)
@@ -94,14 +105,19 @@ class WindowCutter:
                 continue
             cohort, cohort_bytes = tape[first:after], int(held[after] - held[first])
             count = min(max(1, -(-cohort_bytes // limit)), int(cohort.sizes.max()))
-            start = int(rows[first])
+            start, is_whole = int(rows[first]), key is not None and count > 1 and self._is_held_whole(cohort)
             for number in range(count):
                 stop = int(rows[first] + (sizes[first:after] * (number + 1) // count).sum())
                 if stop > max(start, position):
                     window_key = None if key is None else order.derive_key(key, first, number)
-                    window = Window(cohort, number, count, window_key, cohort_bytes // count)
+                    window = Window(cohort, number, count, window_key, cohort_bytes // count, is_whole)
                     yield after, window, max(0, position - start), stop - start
                 start = stop
+
+    def _is_held_whole(self, cohort: Tape) -> bool:
+        sizes = self.piece_bytes[cohort.pieces]
+        held = sizes.sum() + cohort.sizes.sum() * _INDEX_BYTES
+        return bool(sizes.max() <= self.stream_bytes and held <= _STREAMS_PER_WINDOW * self.window_bytes)
 
     def _cohorts(
         self, tape: Tape, held: np.ndarray, rows: np.ndarray, key: int | None, position: int

@@ -48,7 +48,7 @@ def test_gather_is_a_take_over_chunks(seed):
     rows = ShuffledRows(Columns(numbered.schema), window)
     rows.put(1, [numbered[200:203], numbered[203:]])
     rows.put(0, [numbered[:200]])
-    mixed = pa.concat_batches([rows.take(0, len(picks) % total), rows.take(len(picks) % total, total)])
+    mixed = pa.concat_batches(rows.take(0, len(picks) % total) + rows.take(len(picks) % total, total))
     mixed.validate(full=True)
     assert sorted(mixed["number"].to_pylist()) == list(range(total))
     assert mixed.equals(numbered.take(mixed["number"]))
@@ -59,8 +59,10 @@ def test_a_pick_outside_the_batches_is_refused(chunk, row):
     batch = pa.record_batch({"x": [1, 2, 3]})
     with pytest.raises(IndexError):
         Gatherer([batch]).take(np.array([chunk], np.int32), np.array([row]))
+    narrow = NarrowRows([(0, 8)], 1)
+    narrow.put(0, [batch.__arrow_c_array__()[1]], np.arange(3), pa.allocate_buffer)
     with pytest.raises(IndexError):
-        NarrowRows([(0, 8)], 3, pa.allocate_buffer).take(np.array([3 * chunk + row]), pa.allocate_buffer)
+        narrow.take(np.array([chunk], np.int32), np.array([row], np.int32), pa.allocate_buffer)
 
 
 @pytest.mark.parametrize("rows", [1, 30_000, 400_000])

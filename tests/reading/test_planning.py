@@ -13,6 +13,11 @@ from unischema_io.readers.planning.plan import Layout, Ordering, Planner
 MB = 2**20
 
 
+def merged_places(key, sizes, start, stop):
+    sequences, ordinals = order.merge_picks(key, sizes, start, stop)
+    return (np.cumsum(sizes) - sizes)[sequences] + ordinals
+
+
 def planner_of(counts, row_bytes=300, shuffle=True, seed=0, reshard=True):
     counts = np.asarray(counts, np.int64)
     return Planner(counts, counts, counts * row_bytes, Ordering(shuffle, seed, seed, reshard))
@@ -31,7 +36,7 @@ def rows_of(plan, first=0, last=None):
             for index, run in enumerate(runs)
             for ordinal in run.ordinals()[np.argsort(window.places(index, run.stop - run.start))]
         ]
-        rows += [mixed[place] for place in order.merge_places(window.key, window.parts.sizes, start, stop)]
+        rows += [mixed[place] for place in merged_places(window.key, window.parts.sizes, start, stop)]
     return rows
 
 
@@ -145,4 +150,4 @@ def test_orders_never_change_because_checkpoints_rely_on_them():
     assert order.spread_permutation(key, 6).tolist() == [1, 5, 2, 3, 0, 4]
     assert order.permutation(key, 8).tolist() == [4, 1, 7, 3, 5, 0, 2, 6]
     assert order.permutation_range(key, 10**9, 5, 8).tolist() == [902593091, 137847222, 218108347]
-    assert order.merge_places(key, np.array([9000, 5, 20000]), 15000, 15003).tolist() == [19358, 19359, 4644]
+    assert merged_places(key, np.array([9000, 5, 20000]), 15000, 15003).tolist() == [19358, 19359, 4644]
