@@ -17,16 +17,12 @@ from unischema_io.formats.images import (
     image_schema,
     is_hidden_among_images,
 )
-from unischema_io.predicates import col
-from unischema_io.readers.reader import open_reader
 from unischema_io.spark_jobs.jobs.launch import Cluster, launch
 from unischema_io.spark_jobs.jobs.settings import Settings
-from unischema_io.storage.folder import DatasetFolder
 from unischema_io.storage.listing import Listing
-from unischema_io.storage.manifest import Manifest
 from unischema_io.storage.store import WritableStore, open_store
 from unischema_io.write import write_dataset
-from unischema_io.writing.image_files import load_image
+from unischema_io.writing.image_files import labels_after_append, load_image
 from unischema_io.writing.task import WriteSummary
 
 _PARTITION_BYTES = 256 << 20
@@ -46,9 +42,9 @@ def images_to_dataset(
     files = store.walk(root, hides=is_hidden_among_images).files
     images = find_images(store, [Listing(files, None, root)])
     has_nulls = not all(image.class_name for image in images)
-    labels = _stored_labels(destination, settings) if settings.mode == "append" else {}
-    new_classes = [name for name in class_names(images) if name not in labels]
-    labels.update(zip(new_classes, count(max(labels.values(), default=-1) + 1), strict=False))
+    labels = dict(zip(class_names(images), count()))
+    if settings.mode == "append":
+        labels = labels_after_append(labels, destination, settings.storage_options)
     schema = image_schema(has_classes=True, has_nulls=has_nulls)
     partitions = settings.partitions
     if partitions is None:
@@ -59,20 +55,6 @@ def images_to_dataset(
     parts = [images[start:stop] for start, stop in pairwise(cuts)]
     rows = cluster.spread(parts, partial(_read_rows, store, labels, settings.skip_bad_images))
     return write_dataset(rows, destination, schema, **settings.write_options())
-
-
-def _stored_labels(destination: str, settings: Settings) -> dict[str, int]:
-    """An append keeps the labels that the dataset has given."""
-    options = settings.storage_options
-    if Manifest.load(DatasetFolder(*open_store(destination, options))) is None:
-        return {}
-    columns, known = ["class_name", "label"], ~col("label").is_null()
-    with open_reader(destination, schema_fields=columns, predicate=known, storage_options=options) as batches:
-        return {
-            name: int(label)
-            for batch in batches
-            for name, label in zip(batch.class_name, batch.label, strict=True)
-        }
 
 
 def _read_rows(

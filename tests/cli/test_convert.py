@@ -6,7 +6,14 @@ import pytest
 from format_samples import RECORD_FORMATS, file_of
 from PIL import Image
 
-from unischema_io import CompressedImageCodec, Unischema, UnischemaField, make_reader, write_dataset
+from unischema_io import (
+    CompressedImageCodec,
+    Unischema,
+    UnischemaField,
+    convert_dataset,
+    make_reader,
+    write_dataset,
+)
 
 
 def column(source, name, **options):
@@ -145,3 +152,18 @@ def test_a_copy_does_not_double_its_source(run):
     Path("plain/a.parquet").write_bytes(file_of("parquet", [1, 2], Path("scratch"))[1])
     assert "each row twice" in run("convert", "plain", "plain/copy", code=1)
     assert run("convert", "plain", "plain-copy", "--json")["num_rows"] == len(make_reader("plain")) == 2
+
+
+def test_appended_folders_keep_the_labels_of_the_dataset(tmp_path):
+    for folder, classes in {"first": ["dog", "fox"], "second": ["cat", "fox"]}.items():
+        for name in classes:
+            (tmp_path / folder / name).mkdir(parents=True)
+            Image.new("RGB", (4, 4)).save(tmp_path / folder / name / "a.png")
+        convert_dataset(tmp_path / folder, tmp_path / "all", mode="append")
+    with make_reader(tmp_path / "all", shuffle=False) as reader:
+        assert [(row.class_name, row.label) for row in reader] == [
+            ("dog", 0),
+            ("fox", 1),
+            ("cat", 2),
+            ("fox", 1),
+        ]

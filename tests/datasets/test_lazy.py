@@ -236,3 +236,10 @@ def test_databases(tmp_path):
         database.get_dataset("bot")
     with pytest.raises(DatasetError, match="twice"):
         DictDatabase(document, {"datasets": {"both": {}}})
+
+
+@pytest.mark.parametrize(
+    "part", [np.s_[5:1:-1], np.s_[4::-2], np.s_[1:5:-1], np.s_[:7], np.s_[7:2], np.s_[2:7:3]]
+)
+def test_slices_of_an_endless_dataset(part):
+    assert list(new([1, 2, 3]).cycle()[part]) == ([1, 2, 3] * 9)[part]

@@ -21,6 +21,7 @@ from unischema_io.errors import CellError, SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.formats import format_of
 from unischema_io.formats.catalog import Catalog
+from unischema_io.formats.images import ImageGroup, class_names
 from unischema_io.formats.opening import open_catalog
 from unischema_io.formats.sweep import Swept, sweep
 from unischema_io.readers.diagnostics import Diagnostics
@@ -31,6 +32,7 @@ from unischema_io.storage.manifest import Manifest
 from unischema_io.storage.paths import join
 from unischema_io.storage.store import Location, open_store, scheme_of
 from unischema_io.write import write_dataset
+from unischema_io.writing.image_files import labels_after_append
 from unischema_io.writing.local import LocalEngine
 from unischema_io.writing.partition import write_encoded
 from unischema_io.writing.progress import progress_bar
@@ -68,6 +70,7 @@ def convert_dataset(
         partition_count: into how many runs of equally many rows to cut the source. Each gets its own files.
         source_options: the readers' `format`, `format_options`, `storage_options` and `version`.
         options: those of `write_dataset`. `format` defaults to the one that `url` has or its extension names.
+            An appended folder of images gets the labels that the dataset has given to its classes.
     """
     format = options.pop("format", None) or _format_at(url, options)
     where = dict(source_options or {})
@@ -87,6 +90,9 @@ def convert_dataset(
         policy = "skip" if skip_bad_rows else "raise"
         return pack_images(source, url, root=image_root, on_bad_rows=policy, format=format, **options)
     _refuse_nesting(source, catalog, url, format)
+    if is_folder and options.get("mode") == "append":
+        settings = {"class_names": _classes_after_append(catalog, url, options), **catalog.format_options}
+        catalog = open_catalog(source, **where | {"format_options": settings})
     required = list(catalog.schema.create_schema_view(not_null).fields)
     fields = dict((catalog.schema.create_schema_view(columns) if columns else catalog.schema).fields)
     changes = _image_changes(fields, images, is_folder)
@@ -107,6 +113,16 @@ def _refuse_nesting(source: Any, catalog: Catalog, url: Location, format: str) -
                 f"A copy inside {store.url(folder)} would make that folder hold each row twice. "
                 "Choose a place outside it."
             )
+
+
+def _classes_after_append(folder: Catalog, url: Location, options: Mapping[str, Any]) -> list[str]:
+    """Each class at the place of its label. A label that no class has gets a name that no folder can."""
+    found = class_names(
+        [each for file in folder.files if isinstance(file, ImageGroup) for each in file.images]
+    )
+    labels = labels_after_append(found, url, options.get("storage_options"))
+    names = {label: name for name, label in labels.items()}
+    return [names.get(label, f"/{label}") for label in range(max(names, default=-1) + 1)]
 
 
 def _format_at(url: Location, options: Mapping[str, Any]) -> str:

@@ -157,9 +157,12 @@ def positions_in(stage: Stage, item: Any) -> np.ndarray:
     if not stage.indexable:
         raise RuntimeError(_not_indexable(stage, "A view"))
     if isinstance(item, slice):
-        if stage.size is None and (item.stop is None or min(item.start or 0, item.stop) < 0):
+        if stage.size is not None:
+            return np.arange(*item.indices(stage.size))
+        furthest = item.start if (item.step or 1) < 0 else item.stop
+        if furthest is None or min(item.start or 0, item.stop or 0) < 0:
             raise ValueError("A slice of an endless dataset needs an end, and cannot count from it.")
-        return np.arange(*item.indices(item.stop if stage.size is None else stage.size))
+        return np.arange(*item.indices(furthest + 1))
     if isinstance(item, Sequence) and item and isinstance(item[0], str):
         return np.array([stage.position_of(key) for key in item], np.int64)
     index = np.asarray(item)
