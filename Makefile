@@ -5,6 +5,7 @@
 #   make test-oldest [ARGS="-k pad"]
 #   make test-install
 #   make lint
+#   make docs
 #   make dist
 #   make bench [WORKLOADS="jpeg table"] [ARGS="--only ours,opencv"]
 
@@ -32,7 +33,7 @@ ifeq ($(origin NEEDS_$(ENGINE)),undefined)
 $(error ENGINE is "$(ENGINE)"; use local, spark or dask)
 endif
 
-.PHONY: demo test test-oldest test-install dist lint bench build java chromium
+.PHONY: demo test test-oldest test-install docs dist lint bench build java chromium
 .NOTPARALLEL:
 
 demo: build $(DONE)/extra-demo $(NEEDS_$(ENGINE))
@@ -50,6 +51,10 @@ test-oldest: build $(DONE)/extra-test
 # Follows docs/installation.md in a clone of the last commit, with a new environment for each way to install.
 test-install: $(DONE)/packaging
 	$(BIN)/python -m pytest --noconftest --durations=3 tests/installation/check_installs.py $(ARGS)
+
+docs: $(DONE)/extra-docs
+	$(BIN)/python scripts/api_reference.py > build/api.md
+	mv build/api.md docs/api.md
 
 # An sdist, and from it a wheel that holds this system's image libraries.
 dist: $(DONE)/packaging

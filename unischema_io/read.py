@@ -19,8 +19,8 @@ def make_reader(source: _Stored, **options: Any) -> Reader: ...
 def make_reader(source: Any, **options: Any) -> Reader | PipeReader:
     """Read decoded rows as named tuples.
 
-    `source` is a path, URL or glob, a list of them, a file's bytes, or a `SageMakerPipe`. The options are
-    those of `ReaderOptions`. Over all ranks, every selected row comes exactly once an epoch, in an order that
+    `source` is a path, URL or glob, a list of them, a file's bytes, or a `SageMakerPipe`. docs/reading.md
+    has the options. Over all ranks, every selected row comes exactly once an epoch, in an order that
     depends on the data, the options, the seed and the epoch alone.
     """
     if isinstance(source, SageMakerPipe):

@@ -49,7 +49,7 @@ class TransformSpec:
 def edit_field(
     name: str, numpy_dtype: Any, shape: Sequence[int | None], nullable: bool = False
 ) -> tuple[str, Any, Sequence[int | None], bool]:
-    """An entry of `edit_fields`."""
+    """An entry of a `TransformSpec`'s `edit_fields`: a field that its function adds or changes."""
     return name, numpy_dtype, shape, nullable
 
 

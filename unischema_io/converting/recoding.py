@@ -19,18 +19,25 @@ _USUAL_QUALITY = 95
 
 @dataclass(frozen=True)
 class Recoding:
-    """What `convert_dataset` does to each image. With nothing set, the stored files are copied."""
+    """What `convert_dataset` does to each image. With nothing set, the stored files are copied.
 
-    resize: int | None = None  # The short side.
-    center_crop: bool = False  # To a square.
-    encoding: str | None = None  # "jpeg" or "png". By default JPEG if there is a quality, else the field's.
+    Args:
+        resize: the length that the short side gets.
+        center_crop: whether to keep only the central square.
+        encoding: "jpeg" or "png". By default JPEG if there is a quality, else the field's.
+        quality: that of JPEG.
+    """
+
+    resize: int | None = None
+    center_crop: bool = False
+    encoding: str | None = None
     quality: int | None = None
 
     def __bool__(self) -> bool:
         return self != Recoding()
 
     def for_field(self, field: UnischemaField) -> tuple[UnischemaField, Callable[[pa.Array], pa.Array]]:
-        """The field as it will be, and a function from its old stored cells to the new."""
+        """For copying: the field as it will be, and a function from its old stored cells to the new."""
         old = field.codec
         encoding = self.encoding or (old.image_codec if self.quality is None else "jpeg")
         kept_quality = old.quality if old.image_codec == "jpeg" else _USUAL_QUALITY

@@ -16,7 +16,10 @@ from unischema_io.errors import DatasetError
 
 
 class Database(ABC):
-    """A subclass supplies `data`."""
+    """Named datasets in a document: `{"datasets": {name: {id: example}}, "alias": {name: [names]}}`.
+
+    A subclass supplies the document as `data`.
+    """
 
     @property
     @abstractmethod
@@ -66,7 +69,7 @@ class Database(ABC):
 
 
 class DictDatabase(Database):
-    """One or more documents in memory."""
+    """A `Database` of one or more documents in memory."""
 
     def __init__(self, *documents: Any) -> None:
         self._data = _merged(_listed(documents))
@@ -77,7 +80,7 @@ class DictDatabase(Database):
 
 
 class JsonDatabase(Database):
-    """One or more files, which are read on first use."""
+    """A `Database` of one or more JSON files, which are read on first use."""
 
     def __init__(self, *paths: Any) -> None:
         self._paths = list(map(os.path.abspath, map(os.path.expanduser, _listed(paths))))

@@ -16,7 +16,7 @@ _MOST_COLUMNS = 30
 
 
 def report_html(report: dict[str, Any]) -> str:
-    """The page for a report of `inspect_dataset`."""
+    """A report of `inspect_dataset` as the text of one HTML page, which has no script and loads nothing."""
     return _templates().get_template("report.html").render(report=report, say=wording)
 
 

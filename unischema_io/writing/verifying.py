@@ -13,16 +13,25 @@ from unischema_io.storage.store import Location, open_store
 
 @dataclass(frozen=True)
 class Verification:
-    """What is wrong with a dataset. Files are given as URLs."""
+    """What is wrong with a dataset. Files are given as URLs, and `ok` says that nothing is.
+
+    Args:
+        version: the current one, or None before the first commit.
+        unfinished_jobs: the ids of jobs that have died, or are still running.
+        leftovers: files that a job wrote, and that are in no use.
+        missing, changed: files of the dataset that are gone; that were resized, rewritten or damaged.
+        foreign: files that another tool added.
+        removed: what a repair deleted.
+    """
 
     url: str
-    version: int | None  # None before the first commit.
-    unfinished_jobs: list[str]  # They have died, or are still running.
-    leftovers: list[str]  # Written by a job, and in no use.
+    version: int | None
+    unfinished_jobs: list[str]
+    leftovers: list[str]
     missing: list[str]
-    changed: list[str]  # Resized, rewritten or damaged.
-    foreign: list[str]  # Added by another tool.
-    removed: list[str]  # By a repair.
+    changed: list[str]
+    foreign: list[str]
+    removed: list[str]
 
     @property
     def ok(self) -> bool:
