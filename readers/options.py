@@ -1,7 +1,7 @@
 """The options of both readers, defined and checked once."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
@@ -73,6 +73,8 @@ class ReaderOptions:
             value = getattr(self, name)
             if value is not None or name in ("skip_rows", "memory_limit"):
                 object.__setattr__(self, name, whole_number(name, value, least))
+        if isinstance(self.schema_fields, Iterator):  # Each twin of the reader looks at them again.
+            object.__setattr__(self, "schema_fields", list(self.schema_fields))
         if self.sample_ratio is not None and not 0 < self.sample_ratio <= 1:
             raise ValueError(f"sample_ratio must be above 0 and at most 1, but is {self.sample_ratio!r}.")
         for name in ("augment", "pad"):

@@ -9,6 +9,7 @@ from typing import Any
 from unischema_io.arguments import whole_number
 from unischema_io.errors import CheckpointError
 from unischema_io.fields import UnischemaField
+from unischema_io.named_tuples import Record, record_type
 from unischema_io.readers.blocks import Form
 from unischema_io.readers.mixing.batching import batch_of
 from unischema_io.readers.mixing.draws import Draws
@@ -32,6 +33,7 @@ class WeightedSamplingReader(BaseReader):
         self.cur_shard, self.shard_count = first.cur_shard, first.shard_count
         fields = ([reader.schema.fields[name] for reader in self.readers] for name in first.schema.fields)
         self.schema = Unischema(first.schema.name, map(_common_field, fields))
+        self._names = tuple(self.schema.fields)
         sizes = {reader.form.batch_size for reader in self.readers}
         self.form = self._form = first.form._replace(batch_size=sizes.pop() if len(sizes) == 1 else None)
         self._forms = self._forms_for(self.form)
@@ -178,7 +180,9 @@ class WeightedSamplingReader(BaseReader):
             raise StopIteration
         item = self.readers[chosen].take(self._forms[chosen])
         self._taken[chosen] += 1
-        return item
+        return (
+            _in_order(item, self._names) if isinstance(item, Record) and item._fields != self._names else item
+        )
 
     def _batches_rows(self, form: Form) -> bool:
         return form.batched and not self.batched_output
@@ -205,6 +209,13 @@ class WeightedSamplingReader(BaseReader):
         self._start, self.steps_consumed = drawn, 0
         self._taken = [0] * len(self.readers)
         self._rows, self._limits = [], None
+
+
+def _in_order(item: Record, names: tuple[str, ...]) -> Record:
+    """Readers may order their fields differently, and a tuple may be unpacked."""
+    ordered = record_type(names)(**item._asdict())
+    vars(ordered).update(vars(item))
+    return ordered
 
 
 def _limit(reader: Readable, form: Form) -> float:

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -312,3 +313,18 @@ def test_a_header_misspelt_in_one_file_is_named(config, tmp_path):
     (tmp_path / "2.csv").write_text("q,Y\nlost,1\n")
     with pytest.raises(DatasetError, match=r"2\.csv has no column 'y'"):
         build_dataset({**config, "dataset_urls": {"train": str(tmp_path / "*.csv")}})
+
+
+@pytest.mark.parametrize("format", ["jsonl", "json"])
+def test_json_numbers_keep_their_digits_as_text_and_decimals(format, tmp_path):
+    record = '{"release": 1.10, "price": 12345678901234567.89, "score": 0.5}'
+    (tmp_path / "source").write_text(record if format == "jsonl" else f"[{record}]")
+    features = {"release": "text", "price": {"dtype": "decimal"}, "score": "float32"}
+    config = {
+        "name": "a",
+        "dataset_urls": tmp_path / "source",
+        "dataset_format": format,
+        "features": features,
+    }
+    [example] = build_dataset(config, data_dir=tmp_path / "built")["train"]
+    assert example == {"release": "1.10", "price": Decimal("12345678901234567.89"), "score": 0.5}

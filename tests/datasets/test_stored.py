@@ -164,3 +164,8 @@ def test_a_disk_cache_tells_the_seeds_of_an_augmentation_apart(tmp_path):
         crops = open_dataset(tmp_path / "d", augment={"image": [augment.RandomCrop(1)]}, seed=seed)
         cached = crops.diskcache(tmp_path / "cache", reuse=True, clear=False)
         assert cached[0]["image"] == crops[0]["image"]
+
+
+def test_fields_may_be_named_by_an_iterator(tmp_path):
+    write_dataset({"id": [1], "other": [2]}, tmp_path / "d")
+    assert list(open_dataset(tmp_path / "d", schema_fields=iter(["id"]))) == [{"id": 1}]

@@ -4,7 +4,15 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from unischema_io import CheckpointError, NGram, WeightedSamplingReader, col, make_batch_reader, make_reader
+from unischema_io import (
+    CheckpointError,
+    NGram,
+    WeightedSamplingReader,
+    col,
+    make_batch_reader,
+    make_reader,
+    write_dataset,
+)
 from unischema_io.readers import adapter
 
 
@@ -119,3 +127,12 @@ def test_in_a_process_group_every_reader_needs_shard_options(numbers, monkeypatc
     reader = WeightedSamplingReader([make_reader(numbers, shard_count=1), make_reader(numbers)], [1, 1])
     with pytest.raises(ValueError, match="no shard options"):
         adapter.Adapter(reader, reader.form)
+
+
+@pytest.mark.parametrize("make", [make_reader, lambda url, **options: make_batch_reader(url, 1, **options)])
+def test_fields_come_in_one_order(make, tmp_path):
+    write_dataset({"x": np.zeros(20), "y": np.ones(20)}, tmp_path / "d")
+    readers = [make(tmp_path / "d", schema_fields=names) for names in (["x", "y"], ["y", "x"])]
+    with WeightedSamplingReader(readers, [1, 1]) as mix:
+        assert {(x.item(), y.item()) for x, y in mix} == {(0, 1)}
+        assert all(mix.diagnostics["items"])

@@ -325,3 +325,8 @@ def test_one_batch_and_rows_lose_their_padding_too(tmp_path):
         with make_reader(tmp_path / "source", cur_shard=rank, shard_count=2, last_batch="pad") as reader:
             write_dataset(reader, tmp_path / "rows", mode="append")
     assert sorted(ids_of(tmp_path / "rows")) == [0, 1, 2]
+
+
+def test_a_set_is_no_column_since_it_has_no_order(tmp_path):
+    with pytest.raises(EncodeError, match="'name' is a set"):
+        write_dataset({"name": {"a", "b"}, "id": [1, 2]}, tmp_path / "d")

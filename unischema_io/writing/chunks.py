@@ -143,7 +143,7 @@ class _Chunker:
 
     def _sliceable(self, name: str, cells: Any) -> Any:
         if (
-            isinstance(cells, str | bytes | Mapping)
+            isinstance(cells, str | bytes | Mapping | set | frozenset)
             or not hasattr(cells, "__len__")
             or getattr(cells, "ndim", 1) == 0
         ):

@@ -70,6 +70,8 @@ class Feature:
     def of_value(self, value: Any, load: Callable[[Any], bytes]) -> Any:
         """`load` reads the file that a value names. The field's codec checks the result."""
         field = self.field
+        if isinstance(value, float) and field.numpy_dtype in (np.str_, Decimal):
+            value = getattr(value, "text", value)  # The digits that a JSON number was written with.
         if field.numpy_dtype is np.str_ and not field.shape:
             if isinstance(value, int | float | list | dict):  # As the JSON Lines reader has it.
                 return json.dumps(value, ensure_ascii=False)

@@ -5,9 +5,11 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from unischema_io.arrays import single_array
@@ -54,7 +56,8 @@ class Maker:
 
     def _row_by_row(self, part: Part, skipped: int) -> Iterator[pa.RecordBatch]:
         rows, places, size = [], [], 0
-        for place, record in part.records(skipped):
+        spelled = [f.key for f in self.features if f.field.numpy_dtype in (np.str_, Decimal)]
+        for place, record in part.records(skipped, spelled):
             for example in self._examples(part, place, record):
                 rows.append(row := self._row(part, place, example))
                 places.append(place)

@@ -3,7 +3,7 @@
 import json
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
 from typing import Any
@@ -37,8 +37,8 @@ class Part(ABC):
     format: str
 
     @abstractmethod
-    def records(self, skipped: int) -> Iterator[tuple[int, Any]]:
-        """Each record after its place."""
+    def records(self, skipped: int, spelled: Collection[str]) -> Iterator[tuple[int, Any]]:
+        """Each record after its place. JSON numbers under the keys `spelled` keep their digits as `text`."""
 
     def columns(self, wanted: pa.Schema) -> Iterator[pa.RecordBatch]:
         """The quick way, for the first records. It ends or raises ValueError where `records` must go on."""
@@ -50,9 +50,11 @@ class Part(ABC):
     def describe(self, place: int) -> str:
         return self.store.url(self.file_at(place).path)
 
-    def _parsed(self, text: str, place: int) -> Any:
+    def _parsed(self, text: str, place: int, spelled: Collection[str]) -> Any:
         try:
-            return parse_json(text)
+            value = parse_json(text)
+            # Keeping digits is slow, and most records have none to keep.
+            return parse_json(text, keeps_digits=True) if _has_float(value, spelled) else value
         except ValueError as error:
             advice = ""
             if self.format == "jsonl" and text.strip() in ("[", "{"):
@@ -69,7 +71,7 @@ class Files(Part):
     format: str
     encoding: str
 
-    def records(self, skipped: int) -> Iterator[tuple[int, Any]]:
+    def records(self, skipped: int, spelled: Collection[str]) -> Iterator[tuple[int, Any]]:
         for place, file in enumerate(self.files):
             is_packed = file.path.endswith(".gz")
             content = _inflated(self.store, file) if is_packed else b"".join(blocks_of(self.store, file))
@@ -78,7 +80,7 @@ class Files(Part):
             except UnicodeError as error:
                 advice = "Name its encoding in format_options"
                 raise DecodeError(f"Cannot read {self.describe(place)}: {error}. {advice}.") from None
-            yield place, self._parsed(text, place) if self.format == "json" else text
+            yield place, self._parsed(text, place, spelled) if self.format == "json" else text
 
     def file_at(self, place: int) -> DataFile:
         return self.files[place]
@@ -94,7 +96,7 @@ class Lines(Part):
     def __post_init__(self) -> None:
         self.store = self.catalog.store
 
-    def records(self, skipped: int) -> Iterator[tuple[int, Any]]:
+    def records(self, skipped: int, spelled: Collection[str]) -> Iterator[tuple[int, Any]]:
         catalog, columns = self.catalog, self.catalog.schema.as_arrow_schema()
         for piece, (place, rows) in enumerate(
             zip(catalog.first_row_id.tolist(), catalog.rows.tolist(), strict=True)
@@ -109,7 +111,7 @@ class Lines(Part):
                 found = (batch if self.format == "csv" else batch.column(0))[first:].to_pylist()
                 for own, record in enumerate(found, place + first):
                     if self.format == "jsonl":
-                        record = self._parsed(record, own)
+                        record = self._parsed(record, own, spelled)
                     yield own, record.strip() if self.format == "textlines" else record
                 place, skipped, rows = place + len(batch), skipped - first, rows - len(batch)
             skipped -= rows
@@ -213,6 +215,12 @@ def _inflated(store: Store, file: DataFile) -> bytes:
         if any(size > limits.DECOMPRESSED_BYTES for size in sizes):
             raise DecodeError(f"{url} is one record, and unpacks to more than the limit of 2 GiB. Split it.")
     return b"".join(inflated(blocks_of(store, file), url))
+
+
+def _has_float(value: Any, keys: Collection[str]) -> bool:
+    if type(value) is list:
+        return any(_has_float(each, keys) for each in value)
+    return type(value) is dict and float in map(type, map(value.get, keys))
 
 
 def _format_by_extension(path: str) -> str:
