@@ -9,6 +9,7 @@ void bind_images(nanobind::module_& module);
 void bind_order(nanobind::module_& module);
 void bind_records(nanobind::module_& module);
 void bind_text(nanobind::module_& module);
+void bind_strings(nanobind::module_& module);
 }  // namespace unischema
 
 NB_MODULE(_native, module) {
@@ -21,4 +22,5 @@ NB_MODULE(_native, module) {
   unischema::bind_order(module);
   unischema::bind_records(module);
   unischema::bind_text(module);
+  unischema::bind_strings(module);
 }

@@ -101,13 +101,17 @@ def as_rows(block: Block) -> list[Any]:
 def cells(column: Any) -> list[Any]:
     """A batch's column as a row holds it: NumPy scalars and arrays, and None for a null."""
     if isinstance(column, np.ma.MaskedArray):
-        mask = np.ma.getmaskarray(column)
-        inner = tuple(range(1, column.ndim))
-        holes, nulls = np.asarray(mask.any(inner)).tolist(), np.asarray(mask.all(inner)).tolist()
-        return [(None if nulls[i] else column[i]) if holes[i] else cell for i, cell in enumerate(column.data)]
+        found, mask = list(column.data), np.ma.getmaskarray(column)
+        for row in rows_with_holes(column).tolist():
+            found[row] = None if mask.ndim == 1 or mask[row].all() else column[row]
+        return found
     if isinstance(column, np.ndarray):
         return list(column)
     return [rows_of(column, slice(row, row + 1)) for row in range(column.shape[0])]
+
+
+def rows_with_holes(column: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.ma.getmaskarray(column).any(tuple(range(1, column.ndim))))
 
 
 def rows_of(column: Any, rows: Any) -> Any:
@@ -133,6 +137,6 @@ def _bytes(column: Any) -> int:
         return int(column.data.nbytes + column.indices.nbytes)
     if column.dtype != object or not column.size:
         return column.nbytes
-    sample = np.asarray(column).ravel()[:: -(-column.size // 64)]
+    sample = np.asarray(column).ravel()[:: -(-column.size // 16)]
     sizes = [cell.nbytes + 112 if isinstance(cell, np.ndarray) else cell.__sizeof__() for cell in sample]
     return column.nbytes + sum(sizes) * column.size // len(sample)

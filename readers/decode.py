@@ -8,14 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io import arrays
-from unischema_io.codecs import DataframeColumnCodec, codec_for
+from unischema_io.codecs import DataframeColumnCodec, ScalarCodec, codec_for
 from unischema_io.codecs.base import Share
 from unischema_io.codecs.columns import objects
+from unischema_io.codecs.exact import numpy_type_of
 from unischema_io.codecs.registry import UnknownCodec
 from unischema_io.errors import CellError, SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.inference import schema_of_stored
-from unischema_io.readers.blocks import Block, Deferred, cells
+from unischema_io.readers.blocks import Block, Deferred, cells, rows_with_holes
 from unischema_io.readers.diagnostics import Diagnostics
 from unischema_io.readers.images import ImagePipeline
 from unischema_io.readers.options import ReaderOptions
@@ -58,6 +59,9 @@ class Decoder:
                 in_python = offload(partial(field.codec.decode_column, field))
                 self._columns[name] = partial(_decode_alone, in_python)
             fields.append(pipeline.field if pipeline else field)
+        self._numbers = {
+            name: field.dtype for name, field in stored.fields.items() if _is_stored_as_is(field)
+        }
         self._row_id = "row_id" if options.with_row_id is True else options.with_row_id
         if self._row_id in stored.fields:
             raise SchemaError(
@@ -93,6 +97,9 @@ class Decoder:
             return decode_only(np.flatnonzero(row_ids >= 0))
         columns: dict[Any, Any] = {}
         for (name, decode), column in zip(self._columns.items(), stored, strict=True):
+            if name in self._numbers and not column.null_count:  # Wide tables have thousands of these.
+                columns[name] = arrays.view(column, self._numbers[name])
+                continue
             deferred = self._deferred(name) if defers_colour and not column.null_count else None
             if name in self.cached:
                 decode = partial(_from_cache, self.cached[name], row_ids, bool(deferred))
@@ -145,6 +152,13 @@ def field_named(schema: Unischema, name: str, option: str) -> UnischemaField:
     return schema.fields[name]
 
 
+def _is_stored_as_is(field: UnischemaField) -> bool:
+    codec = codec_for(field)
+    if type(codec) is not ScalarCodec or field.dtype.kind not in "iuf":
+        return False
+    return (stored := numpy_type_of(codec.storage_type(field))) is not None and stored == field.dtype
+
+
 def _run(
     decode: _DecodeColumn,
     column: pa.Array,
@@ -190,8 +204,10 @@ def _from_cache(
 
 
 def _with_none(decoded: Any, nulls: np.ndarray) -> np.ndarray:
-    pairs = zip(cells(decoded), nulls.tolist(), strict=True)
-    found = (
-        None if null else decoded[row] if cell is None else cell for row, (cell, null) in enumerate(pairs)
-    )
-    return objects(found, len(nulls))
+    is_masked = isinstance(decoded, np.ma.MaskedArray)
+    found = objects(cells(decoded.data if is_masked else decoded), len(nulls))
+    holes = rows_with_holes(decoded) if is_masked else np.arange(0)
+    for row in holes[~nulls[holes]].tolist():
+        found[row] = decoded[row]
+    found[nulls] = None
+    return found

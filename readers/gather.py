@@ -8,16 +8,17 @@ import pyarrow as pa
 from unischema_io import arrays
 from unischema_io._native import gather
 
-_VARIABLE = 0  # The native layout of binary and text with 64-bit offsets. Any other is a width in bytes.
+# Native layouts: binary or text with 64-bit offsets, and booleans. Any other is a width in bytes.
+_VARIABLE, _BITS = 0, -1
 
 
 class Gatherer:
-    """Holds batches of one schema. Flat columns are gathered natively, and the others by pyarrow."""
+    """Holds batches of one schema. Flat columns and lists of numbers are gathered natively."""
 
     def __init__(self, batches: Sequence[pa.RecordBatch]) -> None:
         self._schema = batches[0].schema
         self._types = self._schema.types
-        layouts = list(map(native_layout, self._types))
+        layouts = [_layout_in(batches, index, kind) for index, kind in enumerate(self._types)]
         self._flat = [(index, layout) for index, layout in enumerate(layouts) if layout is not None]
         self._exported = [batch.__arrow_c_array__()[1] for batch in batches] if self._flat else []
         self._nested_places = [index for index, layout in enumerate(layouts) if layout is None]
@@ -28,7 +29,7 @@ class Gatherer:
         columns = [None] * len(self._types)
         gathered = gather(self._exported, self._flat, chunks, rows, pa.allocate_buffer) if self._flat else []
         for (place, _), buffers in zip(self._flat, gathered, strict=True):
-            columns[place] = pa.Array.from_buffers(self._types[place], len(rows), buffers)
+            columns[place] = _as_array(self._types[place], len(rows), buffers)
         if self._nested:
             for place, column in zip(
                 self._nested_places, self._take_nested(chunks, rows).columns, strict=True
@@ -54,3 +55,21 @@ def native_layout(kind: pa.DataType) -> int | None:
     if kind.id in (pa.large_binary().id, pa.large_string().id):
         return _VARIABLE
     return None if pa.types.is_boolean(kind) else arrays.cell_width(kind) or None
+
+
+def _layout_in(batches: Sequence[pa.RecordBatch], index: int, kind: pa.DataType) -> int | None:
+    if not isinstance(kind, pa.LargeListType | pa.FixedSizeListType):
+        return _BITS if pa.types.is_boolean(kind) else native_layout(kind)
+    width = native_layout(kind.value_type)
+    items = (batch.column(index).values for batch in batches)
+    if not width or any(each.null_count or each.offset for each in items):
+        return None
+    return width * getattr(kind, "list_size", 1) or None
+
+
+def _as_array(kind: pa.DataType, count: int, buffers: list[pa.Buffer]) -> pa.Array:
+    if not kind.num_fields:
+        return pa.Array.from_buffers(kind, count, buffers)
+    *own, data = buffers
+    items = pa.Array.from_buffers(kind.value_type, data.size // kind.value_type.byte_width, [None, data])
+    return pa.Array.from_buffers(kind, count, own, children=[items])

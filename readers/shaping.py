@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from unischema_io import arrays
 from unischema_io.codecs import ListCodec, SparseCodec
-from unischema_io.codecs.columns import objects
+from unischema_io.codecs.columns import filled, objects
 from unischema_io.errors import SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.readers.blocks import Block
@@ -25,14 +27,12 @@ class FillNulls:
             values = {name: values for name, field in schema.fields.items() if _has_null_numbers(field)}
         fields = {name: field_named(schema, name, "fill_nulls") for name in values}
         self._fills = [(field, _fitting(field, values[name], "fill_nulls")) for name, field in fields.items()]
-        filled = {name: field._replace(nullable=False) for name, field in fields.items()}
-        self.schema = Unischema(schema.name, {**schema.fields, **filled}.values())
+        required = {name: field._replace(nullable=False) for name, field in fields.items()}
+        self.schema = Unischema(schema.name, {**schema.fields, **required}.values())
 
     def __call__(self, block: Block) -> Block:
-        filled = {
-            field.name: _filled(block.columns[field.name], field, value) for field, value in self._fills
-        }
-        return replace(block, columns={**block.columns, **filled})
+        whole = {field.name: _filled(block.columns[field.name], field, value) for field, value in self._fills}
+        return replace(block, columns={**block.columns, **whole})
 
 
 class PadRagged:
@@ -64,12 +64,14 @@ class PadRagged:
                 if columns[name].dtype == object
                 else row_cells(columns[name])
             )
-            nulls = np.array([cell is None for cell in cells], bool)
-            cells = [_blank(field, value) if cell is None else cell for cell in cells]
-            shapes = np.array([cell.shape for cell in cells], np.int64).reshape(len(cells), len(field.shape))
+            nulls = [row for row, cell in enumerate(cells) if cell is None]
+            for row in nulls:
+                cells[row] = _blank(field, value)
+            sizes = np.fromiter(chain.from_iterable(map(attrgetter("shape"), cells)), np.int64)
+            shapes = sizes.reshape(len(cells), len(field.shape))
             columns[name] = _stacked(cells, shapes, field, value)
             lengths = np.ascontiguousarray(shapes[:, free[0] if len(free) == 1 else free])
-            if nulls.any():
+            if nulls:
                 lengths = np.ma.array(lengths)
                 lengths[nulls] = np.ma.masked
             columns[f"{name}_length"] = lengths
@@ -106,7 +108,7 @@ def _filled(column: Any, field: UnischemaField, value: Any) -> Any:
     if not isinstance(column, np.ndarray):
         return column
     if column.dtype != object:
-        return np.where(column.mask, value, column.data) if isinstance(column, np.ma.MaskedArray) else column
+        return filled(column.data, column.mask, value) if isinstance(column, np.ma.MaskedArray) else column
     cells = np.asarray(column).ravel().tolist()
     if column.ndim > 1 or not field.shape:
         return objects((value if cell is None else cell for cell in cells), len(cells)).reshape(column.shape)
@@ -117,11 +119,11 @@ def _filled(column: Any, field: UnischemaField, value: Any) -> Any:
 
 
 def _stacked(cells: list[np.ndarray], shapes: np.ndarray, field: UnischemaField, value: Any) -> np.ndarray:
-    longest = np.maximum(shapes.max(0, initial=0), [size or 0 for size in field.shape]).tolist()
+    longest = map(max, shapes.max(0, initial=0).tolist(), [size or 0 for size in field.shape])
     shape = len(cells), *longest
     out = np.empty(shape, object) if field.dtype == object else arrays.allocate(shape, field.dtype)
     out[...] = value
-    if any(type(cell) is not np.ndarray for cell in cells):
+    if set(map(type, cells)) - {np.ndarray}:
         out = np.ma.array(out)
     if None in field.shape[1:]:
         for row, cell in enumerate(cells):

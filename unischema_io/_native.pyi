@@ -28,6 +28,7 @@ def gather(
     rows: np.ndarray,
     allocator: Callable[[int], Any],
 ) -> list[list[Any]]: ...
+def make_strings(column: object, is_text: bool, out: np.ndarray) -> None: ...
 
 MAX_IMAGE_PIXELS: int
 

@@ -29,79 +29,126 @@ struct Picks {
   }
 };
 
+constexpr int64_t kBits = -1;  // The width of a boolean.
+constexpr size_t kAhead = 16;  // Picks are scattered, so memory is asked for this many picks early.
+
+// A column of one batch. `cells` holds its values, or offsets into `items`.
+struct Source {
+  Validity validity, bits;
+  const uint8_t *cells = nullptr, *items = nullptr;
+};
+
+const uint8_t* buffer_of(const ArrowArray& array, int index, int64_t width) {
+  return static_cast<const uint8_t*>(array.buffers[index]) + array.offset * width;
+}
+
+// A list has no null items. Its width is that of an item, or of the whole cell if its size is fixed.
 class Column {
  public:
   Column(const std::vector<const ArrowArray*>& batches, int64_t index, int64_t width) : width_(width) {
     for (const ArrowArray* batch : batches) {
-      chunks_.push_back(&column_of(*batch, index, width));
-      validities_.push_back(Validity::of(*chunks_.back()));
-      has_nulls_ |= validities_.back().bits != nullptr;
+      if (index < 0 || index >= batch->n_children) throw std::out_of_range("no such column");
+      const ArrowArray& column = *batch->children[index];
+      Source& source = sources_.emplace_back(Source{Validity::of(column), {}});
+      has_nulls_ |= source.validity.bits != nullptr;
+      if (column.n_children) {
+        place_list(source, column, batch->length);
+      } else if (width == kBits) {
+        source.bits = {buffer_of(column_of(*batch, index, 1), 1, 0), column.offset};
+      } else {
+        is_variable_ = width == kVariable;
+        source.cells = buffer_of(column_of(*batch, index, width), 1, is_variable_ ? sizeof(int64_t) : width);
+        if (is_variable_) source.items = buffer_of(column, 2, 0);
+      }
     }
+    if (width == kVariable) width_ = 1;
   }
 
-  bool is_variable() const { return width_ == kVariable; }
+  bool is_variable() const { return is_variable_; }
 
   void allocate_cells(const nb::callable& allocator, size_t count) {
-    out_.allocate(allocator, has_nulls_ ? count : 0,
-                  is_variable() ? (count + 1) * sizeof(int64_t) : count * width_);
+    const int64_t bytes = width_ == kBits ? (count + 7) / 8 : count * width_;
+    out_.allocate(allocator, has_nulls_ ? count : 0, is_variable_ ? (count + 1) * sizeof(int64_t) : bytes);
   }
 
   // Of variable cells only the offsets are known after this.
   void copy_cells(Picks picks) {
-    out_.fill_validity(picks.count, [&](size_t i) { return validities_[picks.chunks[i]].at(picks.rows[i]); });
-    if (!is_variable()) {
-      for (size_t i = 0; i < picks.count; ++i) {
-        std::memcpy(out_.cells.data + i * width_, cell(picks, i, width_), width_);
-      }
-      return;
-    }
-    int64_t* offsets = out_offsets();
-    offsets[0] = 0;
+    pack(out_.validity.data, picks, &Source::validity);
+    if (width_ == kBits) return pack(out_.cells.data, picks, &Source::bits);
+    if (is_variable_) return measure(picks);
     for (size_t i = 0; i < picks.count; ++i) {
-      const int64_t* bounds = source_offsets(picks, i);
-      if (bounds[1] < bounds[0]) throw std::invalid_argument("a column's offsets decrease");
-      offsets[i + 1] = offsets[i] + bounds[1] - bounds[0];
+      if (i + kAhead < picks.count) __builtin_prefetch(cell(picks, i + kAhead, width_));
+      std::memcpy(out_.cells.data + i * width_, cell(picks, i, width_), width_);
     }
   }
 
-  void allocate_bytes(const nb::callable& allocator, size_t count) {
-    bytes_.allocate(allocator, out_offsets()[count]);
+  void allocate_items(const nb::callable& allocator, size_t count) {
+    items_.allocate(allocator, out_offsets()[count] * width_);
   }
 
-  void copy_bytes(Picks picks) {
+  void copy_items() {
     const int64_t* offsets = out_offsets();
-    for (size_t i = 0; i < picks.count; ++i) {
+    for (size_t i = 0; i < starts_.size(); ++i) {
+      if (i + kAhead < starts_.size()) __builtin_prefetch(starts_[i + kAhead]);
       if (const int64_t length = offsets[i + 1] - offsets[i]) {
-        const auto* source = static_cast<const uint8_t*>(chunks_[picks.chunks[i]]->buffers[2]);
-        std::memcpy(bytes_.data + offsets[i], source + *source_offsets(picks, i), length);
+        std::memcpy(items_.data + offsets[i] * width_, starts_[i], length * width_);
       }
     }
   }
 
   nb::list buffers() const {
     nb::list list = out_.buffers();
-    if (is_variable()) list.append(bytes_.owner);
+    if (is_variable_) list.append(items_.owner);
     return list;
   }
 
  private:
-  const uint8_t* cell(Picks picks, size_t i, int64_t width) const {
-    const ArrowArray& chunk = *chunks_[picks.chunks[i]];
-    return static_cast<const uint8_t*>(chunk.buffers[1]) + (chunk.offset + picks.rows[i]) * width;
+  void place_list(Source& source, const ArrowArray& column, int64_t length) {
+    const ArrowArray& items = *column.children[0];
+    is_variable_ = column.n_buffers == 2;
+    if (width_ <= 0 || column.length < length || items.n_buffers != 2 || items.offset) {
+      throw std::invalid_argument("a list does not have the stated layout");
+    }
+    source.items = buffer_of(items, 1, 0);
+    source.cells =
+        is_variable_ ? buffer_of(column, 1, sizeof(int64_t)) : source.items + column.offset * width_;
   }
 
-  const int64_t* source_offsets(Picks picks, size_t i) const {
-    return reinterpret_cast<const int64_t*>(cell(picks, i, sizeof(int64_t)));
+  void pack(uint8_t* out, Picks picks, Validity Source::* bits) const {
+    for (size_t first = 0; out && first < picks.count; first += 8) {
+      unsigned byte = 0;
+      for (size_t i = first; i < std::min(first + 8, picks.count); ++i) {
+        byte |= (sources_[picks.chunks[i]].*bits).at(picks.rows[i]) << (i - first);
+      }
+      out[first / 8] = byte;
+    }
+  }
+
+  void measure(Picks picks) {
+    int64_t* offsets = out_offsets();
+    offsets[0] = 0;
+    starts_.resize(picks.count);
+    for (size_t i = 0; i < picks.count; ++i) {
+      if (i + kAhead < picks.count) __builtin_prefetch(cell(picks, i + kAhead, sizeof(int64_t)));
+      const auto* bounds = reinterpret_cast<const int64_t*>(cell(picks, i, sizeof(int64_t)));
+      if (bounds[1] < bounds[0]) throw std::invalid_argument("a column's offsets decrease");
+      offsets[i + 1] = offsets[i] + bounds[1] - bounds[0];
+      starts_[i] = sources_[picks.chunks[i]].items + bounds[0] * width_;
+    }
+  }
+
+  const uint8_t* cell(Picks picks, size_t i, int64_t width) const {
+    return sources_[picks.chunks[i]].cells + picks.rows[i] * width;
   }
 
   int64_t* out_offsets() const { return reinterpret_cast<int64_t*>(out_.cells.data); }
 
   int64_t width_;
-  std::vector<const ArrowArray*> chunks_;
-  std::vector<Validity> validities_;
-  bool has_nulls_ = false;
+  std::vector<Source> sources_;
+  std::vector<const uint8_t*> starts_;
+  bool has_nulls_ = false, is_variable_ = false;
   Gathered out_;
-  Allocation bytes_;
+  Allocation items_;
 };
 
 nb::list gather(const std::vector<nb::capsule>& capsules, const Layouts& layouts,
@@ -127,9 +174,9 @@ nb::list gather(const std::vector<nb::capsule>& capsules, const Layouts& layouts
     for (Column& column : columns) column.copy_cells(picks);
   }
   if (!variable.empty()) {
-    for (Column* column : variable) column->allocate_bytes(allocator, picks.count);
+    for (Column* column : variable) column->allocate_items(allocator, picks.count);
     nb::gil_scoped_release unlocked;
-    for (Column* column : variable) column->copy_bytes(picks);
+    for (Column* column : variable) column->copy_items();
   }
   nb::list buffers;
   for (const Column& column : columns) buffers.append(column.buffers());

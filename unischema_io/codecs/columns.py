@@ -99,6 +99,18 @@ def null_filler(dtype: np.dtype) -> np.ndarray:
     return np.array({"f": np.nan, "c": np.nan, "M": "NaT", "m": "NaT", "O": None}.get(dtype.kind, 0), dtype)
 
 
+def filled(values: np.ndarray, holes: np.ndarray, filler: Any) -> np.ndarray:
+    """As `np.where(holes, filler, values)`, which branches on every cell and is far slower."""
+    if values.dtype.hasobject or values.itemsize not in (1, 2, 4, 8):
+        return np.where(holes, filler, values)
+    bits = np.dtype(f"u{values.itemsize}")
+    pattern = np.array(filler, values.dtype, order="C").view(bits)
+    out = values.view(bits) ^ pattern
+    out *= ~holes
+    out ^= pattern
+    return out.view(values.dtype)
+
+
 def masked(present: np.ndarray, nulls: np.ndarray) -> np.ndarray:
     """As `with_nulls`, for a decoded column."""
     data = np.full((len(nulls), *present.shape[1:]), null_filler(present.dtype))

@@ -1,16 +1,16 @@
 """Fields of one number, text, decimal or time per row."""
 
-import sys
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from unischema_io._native import make_strings
 from unischema_io.arrays import view
 from unischema_io.codecs.base import Share, work_alone
 from unischema_io.codecs.checked import CheckedCodec
-from unischema_io.codecs.columns import find_nulls, null_filler, objects
+from unischema_io.codecs.columns import filled, find_nulls, null_filler, objects
 from unischema_io.codecs.exact import exactly, numpy_type_of, to_numpy
 from unischema_io.codecs.faults import each_cell, refuse, show, whole_column
 from unischema_io.codecs.types import (
@@ -141,13 +141,15 @@ class ScalarCodec(CheckedCodec):
 
     def decode_column(self, field: UnischemaField, column: pa.Array, share: Share = work_alone) -> np.ndarray:
         dtype = field.dtype
-        if dtype.kind not in "biuf" or (source := numpy_type_of(column.type)) is None or source != dtype:
-            return super().decode_column(field, column, share)
-        values = to_numpy(column, dtype)
         nulls = find_nulls(column) if column.null_count else None
-        return (
-            values if nulls is None else np.ma.MaskedArray(np.where(nulls, null_filler(dtype), values), nulls)
-        )
+        if field.numpy_dtype in (np.str_, np.bytes_):
+            values = self.decode_present(field, column)
+        elif dtype.kind in "biuf" and (source := numpy_type_of(column.type)) is not None and source == dtype:
+            values = to_numpy(column, dtype)
+            values = values if nulls is None else filled(values, nulls, null_filler(dtype))
+        else:
+            return super().decode_column(field, column, share)
+        return values if nulls is None else np.ma.MaskedArray(values, nulls)
 
     def decode_present(self, field: UnischemaField, column: pa.Array) -> np.ndarray:
         dtype, kind = field.dtype, column.type
@@ -165,9 +167,13 @@ class ScalarCodec(CheckedCodec):
 
 
 def _as_objects(column: pa.Array) -> np.ndarray:
-    if "pandas" in sys.modules and not pa.types.is_decimal(column.type):
-        return column.to_numpy(zero_copy_only=False, writable=True)  # Faster, but it would import pandas.
-    return objects(column.to_pylist(), len(column))
+    holds_text = is_text(column.type)
+    if not (holds_text or is_bytes(column.type)):
+        return objects(column.to_pylist(), len(column))
+    cells = np.empty(len(column), object)
+    column = _cast(column, pa.large_string() if holds_text else pa.large_binary())
+    make_strings(column.__arrow_c_array__()[1], holds_text, cells)
+    return cells
 
 
 def _counts_time(stored: pa.DataType) -> bool:
