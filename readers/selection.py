@@ -28,6 +28,7 @@ from unischema_io.readers.pool import Pool
 from unischema_io.readers.skipping import Skipper
 
 ROW_ID = pa.field("row id", pa.int64(), nullable=False)
+_PICKS_BELOW = 4  # Where fewer than one row in this many is kept, the format is asked for those alone.
 
 
 class Pieces(Protocol):
@@ -53,13 +54,19 @@ class Scan:
 
     def read(self, piece: int) -> Iterator[tuple[int, pa.RecordBatch, np.ndarray | None]]:
         """Each batch, between the number of its first row and the places of its bad rows, if it has any."""
-        rows = int(self._catalog.rows[piece])
-        batch_rows = self._budget.batch_rows(len(self.columns), rows, max(int(self.bytes[piece]), rows))
         first = 0
-        for batch in self._pieces.read(piece, self.columns, batch_rows, marks_bad=True):
+        for batch in self._pieces.read(piece, self.columns, self._batch_rows(piece), marks_bad=True):
             batch, marks = split_marks(batch)
             yield first, batch, None if marks is None else marked_rows(marks)
             first += len(batch)
+
+    def can_pick(self, piece: int) -> bool:
+        """A cache keeps whole columns, and a large piece must stream."""
+        return self._pieces is self._catalog and self._batch_rows(piece) >= self._catalog.rows[piece]
+
+    def _batch_rows(self, piece: int) -> int:
+        rows = int(self._catalog.rows[piece])
+        return self._budget.batch_rows(len(self.columns), rows, max(int(self.bytes[piece]), rows))
 
 
 class Selection:
@@ -143,16 +150,24 @@ class Selection:
         skipped, sampled = int(self._skipped[piece]), int(self._sampled[piece])
         mask = self._mask(piece) if matching < rows else None
         first_id, seen = int(self._catalog.first_row_id[piece]), -skipped
+
+        def kept_of(first: int, count: int, start: int) -> tuple[np.ndarray, int]:
+            """Which of some rows are kept, and the count of matches so far, which was `start`."""
+            kept = np.arange(count) if mask is None else set_bits(mask, first, count)
+            stop, kept = start + len(kept), kept[max(0, -start) :]
+            if sampled < matching - skipped and len(kept):
+                key = order.derive_key(self._sample_key, piece)
+                kept = kept[order.permutation_range(key, matching - skipped, max(0, start), stop) < sampled]
+            return kept, stop
+
+        if sampled * _PICKS_BELOW < rows and self._scan.can_pick(piece):
+            kept, _ = kept_of(0, rows, seen)
+            if (picked := self._catalog.pick(piece, self._scan.columns, kept)) is not None:
+                yield picked.append_column(ROW_ID, arrays.wrap(kept + first_id))
+                return
         for first, batch, bad in self._scan.read(piece):
             if sampled < rows:
-                kept = np.arange(len(batch)) if mask is None else set_bits(mask, first, len(batch))
-                start, seen = seen, seen + len(kept)
-                kept = kept[max(0, -start) :]
-                if sampled < matching - skipped and len(kept):
-                    key = order.derive_key(self._sample_key, piece)
-                    kept = kept[
-                        order.permutation_range(key, matching - skipped, max(0, start), seen) < sampled
-                    ]
+                kept, seen = kept_of(first, len(batch), seen)
                 batch = batch.take(arrays.wrap(kept)) if batch.num_columns else batch.slice(0, len(kept))
                 ids = kept + (first_id + first)
             else:

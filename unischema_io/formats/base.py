@@ -16,6 +16,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 
 from unischema_io.schema import Unischema
@@ -89,6 +90,10 @@ class FormatReader(ABC):
         The file has them all. A column may come in another type than the one asked for, and is then cast.
         Rows that cannot be read are marked with `bad_rows.mark_bad_rows`.
         """
+
+    def pick(self, piece: Piece, columns: pa.Schema, rows: np.ndarray) -> pa.RecordBatch | None:
+        """Only these rows of a small piece, or None where that is no quicker than `read`."""
+        return None
 
 
 class FormatWriter(ABC):

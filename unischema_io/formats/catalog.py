@@ -105,6 +105,18 @@ class Catalog:
                 f"{self.describe_piece(number)} is damaged: it has {count} rows, not {piece.rows}."
             )
 
+    def pick(self, number: int, columns: pa.Schema, rows: np.ndarray) -> pa.RecordBatch | None:
+        """Only these rows of a small piece, or None if `read` must do it, or say what is damaged."""
+        piece = self.piece(number)
+        stored = self._stored_in(piece.file.columns, tuple(columns.names))
+        try:
+            batch = self.reader.pick(piece, stored, rows) if stored else None
+        except (pa.ArrowException, OSError) as error:
+            if not is_damage(error):
+                raise
+            return None
+        return None if batch is None else self._conform(batch, columns, piece)
+
     def statistics(self, name: str) -> Statistics:
         column = self._stored[name]
         if all(name not in file.columns for file in self.files):

@@ -6,7 +6,7 @@ needs no footer and no decoding, and checks the very bytes that it hands on.
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -15,17 +15,20 @@ import pyarrow as pa
 from unischema_io import arrays
 from unischema_io._native import crc32_ranges
 from unischema_io.formats.base import Piece
+from unischema_io.formats.parquet.cells import CellChunk
+from unischema_io.storage.base import Range
 from unischema_io.storage.store import Store
 
 ENTRY = np.dtype([("start", "<i8"), ("width", "<u4"), ("crc", "<u4")])
+# Marks the `width` of a `CellChunk`, which is then its length. Its `crc` is the distance to its table.
+HAS_CELLS = 2**31
 _LARGEST_HEADER = 4096
 
 
 class Locator(NamedTuple):
     footer_crc: int | None  # Of the file's footer, which no page's checksum covers.
-    entries: (
-        np.ndarray
-    )  # For each column of the file, with a width of 0 if it needs decoding. Or none at all.
+    # For each column of the file, with a width of 0 if it needs decoding. Or none at all.
+    entries: np.ndarray
 
     def to_bytes(self) -> bytes:
         entries = self.entries.tobytes() if self.entries["width"].any() else b""
@@ -35,6 +38,10 @@ class Locator(NamedTuple):
     def of(cls, piece: Piece) -> "Locator":
         if piece.locator is None:
             return cls(None, np.empty(0, ENTRY))
+        if len(piece.locator) % ENTRY.itemsize != 4 or 4 < len(piece.locator) < ENTRY.itemsize * len(
+            piece.file.columns
+        ):
+            raise pa.ArrowInvalid("its locator in the manifest has the wrong length")
         return cls(int.from_bytes(piece.locator[:4], "little"), np.frombuffer(piece.locator[4:], ENTRY))
 
 
@@ -55,28 +62,59 @@ def checksums(data: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.n
 
 
 def read_columns(
-    store: Store, piece: Piece, types: Sequence[pa.DataType], entries: np.ndarray
+    store: Store, piece: Piece, types: Sequence[pa.DataType], entries: np.ndarray, rows: np.ndarray | None
 ) -> list[pa.Array] | None:
-    """Read these columns, or return None if a checksum differs, so that a full decode can say why."""
-    places = sorted(
-        (start, width * piece.rows, crc, index) for index, (start, width, crc) in enumerate(entries.tolist())
-    )
+    """These rows of these columns, or None if a checksum differs, so that a full decode can say why."""
+    has_cells = entries["width"] >= HAS_CELLS
+    chunks = {
+        index: CellChunk(piece, start, width - HAS_CELLS, start + distance)
+        for index, (start, width, distance) in zip(
+            has_cells.nonzero()[0].tolist(), entries[has_cells].tolist(), strict=True
+        )
+    }
     # Neighbours are read and checked in one call each: forty calls would mostly wait for the GIL.
-    runs = [[places[0]]]
-    for before, place in pairwise(places):
-        if place[0] - before[0] - before[1] > _LARGEST_HEADER:
-            runs.append([])
-        runs[-1].append(place)
-    spans = [(run[0][0], run[-1][0] + run[-1][1] - run[0][0]) for run in runs]
+    fixed = (~has_cells).nonzero()[0]
+    fixed = fixed[entries["start"][fixed].argsort()]
+    starts, lengths = entries["start"][fixed], entries["width"][fixed].astype(np.int64) * piece.rows
+    breaks = (starts[1:] - (starts + lengths)[:-1] > _LARGEST_HEADER).nonzero()[0] + 1
+    runs = list(map(slice, [0, *breaks], [*breaks, len(fixed)])) if len(fixed) else []
+    spans: list[Range] = [
+        (int(starts[run.start]), int((starts[run] + lengths[run]).max() - starts[run.start])) for run in runs
+    ]
+    wanted = [chunk.ranges(rows) for chunk in chunks.values()]
+    fetched = iter(store.read_ranges(piece.file, [*spans, *chain.from_iterable(wanted)]))
     columns: list[pa.Array] = [None] * len(types)
-    for run, (first, _), data in zip(runs, spans, store.read_ranges(piece.file, spans), strict=True):
-        starts, lengths, crcs, _ = zip(*run, strict=True)
-        found = checksums(np.frombuffer(data, np.uint8), np.array(starts) - first, np.array(lengths))
-        if tuple(found.tolist()) != crcs:
+    for run, (first, _), data in zip(runs, spans, fetched, strict=False):
+        own, offsets = fixed[run], starts[run] - first
+        if (checksums(np.frombuffer(data, np.uint8), offsets, lengths[run]) != entries["crc"][own]).any():
             return None
-        for start, length, _, index in run:
-            columns[index] = _as_array(data.slice(start - first, length), types[index], piece.rows)
+        widths = entries["width"][own]
+        if rows is not None:
+            data, offsets = _picked(data, offsets, widths, rows)
+        count = piece.rows if rows is None else len(rows)
+        for index, offset, width in zip(own.tolist(), offsets.tolist(), widths.tolist(), strict=True):
+            columns[index] = _as_array(data.slice(offset, width * count), types[index], count)
+    for (index, chunk), ranges in zip(chunks.items(), wanted, strict=True):
+        columns[index] = chunk.read(store, list(islice(fetched, len(ranges))), types[index], rows)
+        if columns[index] is None:
+            return None
     return columns
+
+
+def _picked(
+    data: pa.Buffer, offsets: np.ndarray, widths: np.ndarray, rows: np.ndarray
+) -> tuple[pa.Buffer, np.ndarray]:
+    """Only these rows of the columns at `offsets`, and where each column then starts."""
+    out = pa.allocate_buffer(int(widths.sum()) * len(rows))
+    starts, used = np.empty_like(offsets), 0
+    for width in sorted(set(widths.tolist()), reverse=True):
+        alike, cell = widths == width, np.dtype(f"u{width}" if width in (4, 8) else f"V{width}")
+        at_any_byte = np.ndarray(data.size - width + 1, cell, data, strides=(1,))
+        found = at_any_byte[offsets[alike, None] + rows * width]
+        np.ndarray(found.shape, cell, out, used)[:] = found
+        starts[alike] = used + np.arange(len(found)) * (len(rows) * width)
+        used += found.nbytes
+    return out, starts
 
 
 def _is_stored_as_is(kind: pa.DataType) -> bool:

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import cachetools
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from unischema_io import arrays
 from unischema_io.formats.base import FileListing, FormatReader, Piece
 from unischema_io.formats.parquet import direct
 from unischema_io.formats.parquet.footer import READ_OPTIONS, Footer
@@ -17,6 +19,8 @@ from unischema_io.storage.files import DataFile
 from unischema_io.storage.store import Store
 
 _FOOTER_BYTES = 2**23  # As stored; parsed footers take several times as much.
+
+_Described = tuple[list[str], list[pa.DataType], np.ndarray]  # Names, types, and positions in the file.
 
 
 class ParquetReader(FormatReader):
@@ -33,6 +37,7 @@ class ParquetReader(FormatReader):
         self._footer = cachetools.cached(
             self._footers, key=lambda file, crc=None: file, condition=threading.Condition()
         )(lambda file, crc=None: Footer(store, file, crc))
+        self._last_described: tuple[Sequence[str], pa.Schema, _Described] | None = None
 
     def list_pieces(self, file: DataFile) -> FileListing:
         return self._footer(file).listing()
@@ -42,7 +47,7 @@ class ParquetReader(FormatReader):
 
     def read(self, piece: Piece, columns: pa.Schema, batch_rows: int) -> Iterator[pa.RecordBatch]:
         names = columns.names
-        found = self._read_directly(piece, names, columns.types)
+        found = self._read_directly(piece, columns, None)
         if len(found) == len(names):
             yield pa.RecordBatch.from_arrays(list(found.values()), schema=columns)
             return
@@ -52,18 +57,46 @@ class ParquetReader(FormatReader):
             yield pa.RecordBatch.from_arrays(cells, names)
             first += len(batch)
 
-    def _read_directly(self, piece: Piece, names: list[str], types: list[pa.DataType]) -> dict[str, pa.Array]:
+    def pick(self, piece: Piece, columns: pa.Schema, rows: np.ndarray) -> pa.RecordBatch | None:
+        names = columns.names
+        found = self._read_directly(piece, columns, rows)
+        if not found:
+            return None
+        if rest := [name for name in names if name not in found]:
+            decoded = pa.concat_batches(list(self._decode(piece, rest, piece.rows)))
+            if len(decoded) != piece.rows:
+                return None
+            found |= zip(decoded.schema.names, decoded.take(arrays.wrap(rows)).columns, strict=True)
+            return pa.RecordBatch.from_arrays([found[name] for name in names], names)
+        return pa.RecordBatch.from_arrays(list(found.values()), schema=columns)
+
+    def _read_directly(
+        self, piece: Piece, columns: pa.Schema, rows: np.ndarray | None
+    ) -> dict[str, pa.Array]:
         entries = direct.Locator.of(piece).entries
         if not len(entries):
             return {}
-        positions = {name: position for position, name in enumerate(piece.file.columns)}
-        entries = entries[[positions[name] for name in names]]
-        usable = entries["width"].nonzero()[0].tolist()
-        # On a remote store a mixed read would wait for two requests in turn.
-        if not usable or (len(usable) < len(entries) and not self.store.is_local):
-            return {}
-        found = direct.read_columns(self.store, piece, [types[index] for index in usable], entries[usable])
-        return {names[index]: column for index, column in zip(usable, found or (), strict=False)}
+        names, types, positions = self._described(piece.file.columns, columns)
+        entries = entries[positions]
+        if not entries["width"].all():
+            usable = entries["width"].nonzero()[0]
+            saves_bytes = rows is not None and (entries["width"] >= direct.HAS_CELLS).any()
+            # On a remote store a mixed read would wait for two requests in turn.
+            if not len(usable) or not (self.store.is_local or saves_bytes):
+                return {}
+            names, types, entries = [names[i] for i in usable], [types[i] for i in usable], entries[usable]
+        return dict(
+            zip(names, direct.read_columns(self.store, piece, types, entries, rows) or (), strict=False)
+        )
+
+    def _described(self, stored: Sequence[str], columns: pa.Schema) -> _Described:
+        """Piece after piece is asked for the same columns, and pyarrow is slow to list them."""
+        last = self._last_described
+        if last is None or last[0] is not stored or last[1] is not columns:
+            positions, names = {name: position for position, name in enumerate(stored)}, columns.names
+            described = names, columns.types, np.array([positions[name] for name in names])
+            last = self._last_described = stored, columns, described
+        return last[2]
 
     def _decode(self, piece: Piece, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         footer = self._footer(piece.file, direct.Locator.of(piece).footer_crc)

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from unischema_io import arrays
 from unischema_io.formats.base import SCHEMA_KEY, FormatWriter
-from unischema_io.formats.parquet import direct
+from unischema_io.formats.parquet import cells, direct
 from unischema_io.formats.parquet.footer import footer_size, leaf_count
 from unischema_io.schema import Unischema
 
@@ -20,6 +20,7 @@ class ParquetWriter(FormatWriter):
 
     def __init__(self, sink: pa.NativeFile, schema: Unischema, compression: str | None) -> None:
         self._sink = _Tapped(sink)
+        self._output = pa.PythonFile(self._sink, "w")
         self._schema = schema.as_arrow_schema().with_metadata({SCHEMA_KEY: schema.to_json()})
         self._leaves = _leaves(self._schema)
         self._tensors = {name for name, field in schema.fields.items() if field.shape}
@@ -41,6 +42,11 @@ class ParquetWriter(FormatWriter):
             if values is not None and values.size < self._page_bytes:
                 crc = direct.checksums(values.ravel(), np.array([0]), np.array([values.size]))[0]
                 locator[index] = (0, values.shape[1], crc)
+            is_unpacked = self._schema.field(index).name in self._tensors
+            table_of_cells = cells.cell_table(column) if values is None and is_unpacked else None
+            if table_of_cells is not None and (size := cells.stored_bytes(table_of_cells)) < self._page_bytes:
+                locator[index] = (self._output.tell(), direct.HAS_CELLS + size, 0)  # `finish` completes it.
+                self._output.write(table_of_cells.tobytes())
         self._locators.append(locator)
 
     def finish(self) -> list[bytes | None]:
@@ -54,7 +60,12 @@ class ParquetWriter(FormatWriter):
             for index in np.flatnonzero(locator["width"]).tolist():
                 chunk = group.column(first_leaves[index])
                 end = chunk.data_page_offset + chunk.total_compressed_size
-                locator["start"][index] = end - group.num_rows * int(locator["width"][index])
+                table_start, width, crc = locator[index].tolist()
+                if width >= direct.HAS_CELLS:
+                    start = end - (width - direct.HAS_CELLS)
+                    locator[index] = (start, width, table_start - start)
+                else:
+                    locator[index] = (end - group.num_rows * width, width, crc)
         return [direct.Locator(footer_crc, entries).to_bytes() for entries in self._locators]
 
     def _open(self, first: pa.Table) -> pq.ParquetWriter:
@@ -67,7 +78,7 @@ class ParquetWriter(FormatWriter):
         ]
         packed = [leaf.path for field, leaf in leaves if self._is_worth_packing(field, leaf)]
         self._writer = pq.ParquetWriter(
-            pa.PythonFile(self._sink, "w"),
+            self._output,
             self._schema,
             compression=dict.fromkeys(packed, "snappy") if self._auto else self._compression,
             use_dictionary=packed,
