@@ -55,6 +55,7 @@ class Space:
                 _list_in(self._lease[0], names, True, used, ledger)
         except OSError as error:
             if error.errno in _UNUSABLE:
+                self.close.detach()  # Tidying up would write to a folder that may be another user's.
                 advice = f"{error.strerror}. Give a cache_location that you can write to"
                 raise OSError(error.errno, advice, path) from None
             self.limit = 0  # The disk is full. What is there can still be read.
@@ -189,6 +190,9 @@ def _make_folder(path: str) -> None:
             os.path.islink(path) and not os.path.isdir(path)
         ):
             raise PermissionError(errno.EACCES, "The folder is not yours")
+        if os.stat(path).st_mode & 0o077:  # Others could add entries, and some entries are pickles.
+            with suppress(PermissionError):  # A mount that has no owners.
+                os.chmod(path, 0o700)
 
 
 def _read_count(path: str, ledger: int) -> int:

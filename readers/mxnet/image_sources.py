@@ -1,6 +1,7 @@
 """Where an image iterator's images and labels come from: records, a dataset, or a list of files."""
 
 import os
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unischema_io.errors import DatasetError, NoDataAvailableError
+from unischema_io.errors import DatasetError, DecodeError, NoDataAvailableError
 from unischema_io.formats.catalog import Catalog
 from unischema_io.formats.images import Image, grouped
 from unischema_io.formats.opening import build_catalog
-from unischema_io.formats.records.lists import ListedImage, read_image_list, read_index
+from unischema_io.formats.records.lists import ListedImage, check_paths, read_image_list, read_index
 from unischema_io.predicates import as_predicate, col
 from unischema_io.readers.augment import Step
 from unischema_io.readers.blocks import Block
@@ -86,6 +87,10 @@ def _list_of(source: ImageSource, options: ReaderOptions) -> _List | None:
     if source.path_imglist:
         content, where = _read(source.path_imglist, options)
         images = read_image_list(content, where)
+        if not source.path_imgrec:
+            roots = [source.path_root] if source.path_root else [".", os.path.dirname(source.path_imglist)]
+            roots = [open_store(root, options.storage_options, options.filesystem)[1] for root in roots]
+            check_paths(images, where, roots, "path_root")
     elif source.imglist is not None:
         images, where = list(starmap(_listed_image, enumerate(source.imglist, 1))), "imglist"
     else:
@@ -135,15 +140,31 @@ def _only_indexed(
 ) -> dict[str, Any]:
     """An index that lists only some records selects them, as it does in MXNet."""
     content, where = _read(url, options)
+    if _written_checksum(catalog, where) not in (None, zlib.crc32(content)):
+        raise DecodeError(
+            f"{where} is not the index that was written. Restore it, or leave path_imgidx out. To choose "
+            "records, give a changed index another name."
+        )
     keys = [key for key, _ in read_index(content, where)]
     if len(keys) == catalog.rows.sum():
         return keywords
-    indexed = col("id").isin(list(map(int, keys)))
+    try:
+        indexed = col("id").isin(list(map(int, keys)))
+    except ValueError as error:
+        raise DecodeError(f"{where} has a key that is no record's id: {error}.") from None
     with open_reader(catalog, rows=True, schema_fields=["id"], predicate=indexed) as reader:
         if len(reader) != len(keys):
             raise DatasetError(f"{where} has {len(keys)} keys, but {len(reader)} records have those as ids.")
     others = as_predicate(options.predicate, None)
     return {**keywords, "predicate": indexed if others is None else indexed & others}
+
+
+def _written_checksum(catalog: Catalog, url: str) -> int | None:
+    """That of an index, if the dataset's manifest has one for it."""
+    manifests = [listing.manifest for listing in catalog.listings if listing.manifest]
+    files = (pair for manifest in manifests for pair in zip(manifest.files, manifest.entries, strict=True))
+    known = (pair for file, entry in files for pair in entry.companions_of(file.path).items())
+    return next((crc for path, crc in known if catalog.store.url(path) == url), None)
 
 
 def _labels_by_row(listed: _List, block: Block) -> np.ndarray:

@@ -12,7 +12,7 @@ from unischema_io.cores import usable_cores
 from unischema_io.errors import EncodeError
 from unischema_io.fields import UnischemaField
 from unischema_io.formats import images
-from unischema_io.formats.records.lists import ListedImage, read_image_list
+from unischema_io.formats.records.lists import ListedImage, check_paths, read_image_list
 from unischema_io.formats.records.mxnet import IMAGE
 from unischema_io.schema import Unischema
 from unischema_io.storage.listing import locate
@@ -61,8 +61,9 @@ def pack_images(
     field, recode = recoding.for_field(IMAGE)
     store, path = open_store(source, source_storage_options)
     if path.lower().endswith(".lst"):
-        listed = read_image_list(store.read_bytes(path), store.url(path))
+        listed = read_image_list(store.read_bytes(path), url_of_list := store.url(path))
         store, folder = (store, parent_of(path)) if root is None else open_store(root, source_storage_options)
+        check_paths(listed, url_of_list, [folder], "root")
     else:
         listed, folder = _list_folder(source, source_storage_options)
     widths = {len(image.labels) for image in listed}

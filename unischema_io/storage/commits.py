@@ -4,6 +4,7 @@ import json
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from os.path import splitext
 from typing import Any, TypeVar
 
 from unischema_io.errors import DatasetError, DecodeError
@@ -28,6 +29,13 @@ class Entry:
     partition: Mapping[str, str | None] = field(default_factory=dict)
     # For another tool's file, which may be rewritten: its version in the store, and the CRC-32 of its end.
     adopted: tuple[str, int] | None = None
+    companions: Mapping[str, int] = field(
+        default_factory=dict
+    )  # By extension, the CRC-32 of a file beside it.
+
+    def companions_of(self, path: str) -> dict[str, int]:
+        """By their paths, given the file's own."""
+        return {splitext(path)[0] + extension: crc for extension, crc in self.companions.items()}
 
 
 @dataclass(frozen=True)
@@ -69,6 +77,7 @@ class Commit:
                 }
                 | ({"partition": entry.partition} if entry.partition else {})
                 | ({"adopted": entry.adopted} if entry.adopted else {})
+                | ({"companions": entry.companions} if entry.companions else {})
                 for entry in self.entries
             ],
             "piece_table": self.piece_file and vars(self.piece_file),
@@ -129,9 +138,9 @@ def _parse_entry(file: dict[str, Any], layouts: list[tuple[str, ...]]) -> Entry:
     }
     adopted = (_typed(file["adopted"][0], str), _count(file["adopted"][1])) if "adopted" in file else None
     columns = layouts[_count(file["columns"])]
-    return Entry(
-        _inside(file["path"]), _count(file["size"]), _count(file["pieces"]), columns, partition, adopted
-    )
+    companions = {_inside(extension): _count(crc) for extension, crc in file.get("companions", {}).items()}
+    size, pieces = _count(file["size"]), _count(file["pieces"])
+    return Entry(_inside(file["path"]), size, pieces, columns, partition, adopted, companions)
 
 
 def _typed(value: Any, kind: type[T]) -> T:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 
 import pyarrow as pa
 
@@ -13,7 +14,7 @@ from unischema_io.errors import DecodeError
 from unischema_io.storage.commits import Commit, Description, Entry
 from unischema_io.storage.files import DataFile
 from unischema_io.storage.local import LocalStore
-from unischema_io.storage.paths import METADATA, join, name_of, parent_of, relative
+from unischema_io.storage.paths import METADATA, join, lies_in, name_of, parent_of, relative
 from unischema_io.storage.pieces import concat_pieces, serialize_pieces
 from unischema_io.storage.store import Store, WritableStore
 
@@ -71,7 +72,7 @@ class DatasetFolder:
 
     def end(self, jobs: Iterable[str]) -> None:
         """Bar these jobs from committing, once any further version has been published."""
-        self.store.delete([self.metadata("running", job) for job in jobs])
+        self.store.delete(self.deletable(self.metadata("running", job) for job in jobs))
 
     def claim(self, job: str, files: Sequence[DataFile]) -> None:
         """Record files that another tool named as this job's: unless committed, they are ignored
@@ -95,16 +96,24 @@ class DatasetFolder:
         sizes: dict[str, int] = {}
         for job in self.names("claims"):
             with suppress(
-                FileNotFoundError, ValueError, TypeError
+                FileNotFoundError, ValueError, TypeError, RecursionError
             ):  # Its files then count as another tool's.
                 sizes.update(json.loads(self.store.read_bytes(self.metadata("claims", job))))
         return sizes
 
     def remove(self, paths: Sequence[str], *folders: str) -> None:
         """Delete files, then those of their folders and of `folders` that are empty."""
-        self.store.delete(paths)
+        self.store.delete(self.deletable(paths))
         if isinstance(self.store, LocalStore):
-            self.store.remove_empty_folders({*map(parent_of, paths), *folders}, self.root)
+            self.store.remove_empty_folders(self.deletable({*map(parent_of, paths), *folders}), self.root)
+
+    def deletable(self, paths: Iterable[str]) -> list[str]:
+        """Those that do not lie behind a link which leads out of the dataset."""
+        if not self.store.is_local:
+            return list(paths)
+        root = os.path.realpath(self.root)
+        is_inside = cache(lambda folder: lies_in(os.path.realpath(folder), root))
+        return [path for path in paths if is_inside(parent_of(path))]
 
     def latest_version(self, listed: Sequence[str] | None = None) -> int:
         """0 before the first commit. `listed` are the names in the metadata folder, if they are at hand."""

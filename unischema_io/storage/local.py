@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from unischema_io.storage.base import Store, WritableStore
 from unischema_io.storage.files import DataFile
-from unischema_io.storage.paths import is_hidden, parent_of
+from unischema_io.storage.paths import is_hidden, lies_in, parent_of
 
 T = TypeVar("T")
 
@@ -38,10 +38,10 @@ class LocalStore(WritableStore):
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
             for entry in entries:
                 try:
-                    if entry.is_dir():
-                        folders.append(entry.path)
-                    else:
+                    if not entry.is_dir():
                         files.append(_describe(entry.path, entry.stat()))
+                    elif not (entry.is_symlink() and _leads_back(entry.path)):
+                        folders.append(entry.path)
                 except FileNotFoundError:
                     # A link that leads nowhere is kept, so that reading it fails.
                     if entry.is_symlink() and not is_hidden(entry.name):
@@ -171,6 +171,12 @@ class BytesStore(Store):
 
 def _describe(path: str, status: os.stat_result) -> DataFile:
     return DataFile(path, status.st_size, str(status.st_mtime_ns))
+
+
+def _leads_back(link: str) -> bool:
+    """Whether following this link to a folder would go round in circles."""
+    target = os.path.realpath(link)
+    return any(lies_in(os.path.realpath(passed), target) for passed in Path(link).parents)
 
 
 def _write_new(path: str, content: bytes) -> None:

@@ -1,5 +1,6 @@
 """Paths and URLs as text: hidden names, globs, and what may be shown."""
 
+import posixpath
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -41,6 +42,12 @@ def stays_inside(relative_path: str) -> bool:
     return "\0" not in relative_path and not {"", ".", ".."} & set(
         relative_path.replace("\\", "/").split("/")
     )
+
+
+def lies_in(path: str, *folders: str) -> bool:
+    """Whether the path, with its `..` worked out, is one of the folders or is below one."""
+    path = join(posixpath.normpath(path), "")
+    return any(path.startswith(join(posixpath.normpath(folder), "")) for folder in folders)
 
 
 def without_secrets(text: str) -> str:

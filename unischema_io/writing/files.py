@@ -1,6 +1,7 @@
 """Cuts encoded rows into pieces, and pieces into files."""
 
 import os
+import zlib
 from collections import deque
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -189,9 +190,12 @@ class FileSeries:
             raise self._naming(error, file) from None
         size = file.sink.tell()
         self._attempt.close_output(self._output.pop_all())
+        checksums = {}
         for extension, content in file.writer.companions().items():
+            checksums[extension] = zlib.crc32(content)
             self._attempt.write_companion(file.path, extension, content)
-        self.entries.append(Entry(file.path, size, len(file.pieces), self._attempt.columns, self._partition))
+        described = file.path, size, len(file.pieces), self._attempt.columns, self._partition
+        self.entries.append(Entry(*described, companions=checksums))
         self.pieces += [
             piece | {"locator": locator} for piece, locator in zip(file.pieces, locators, strict=True)
         ]

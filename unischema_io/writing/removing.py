@@ -42,6 +42,7 @@ def remove_folder(folder: DatasetFolder) -> Removal:
     # A copy of the dataset in a subfolder has files of the same names.
     nested = tuple(join(root, "") for root in tree.roots if relative(root, folder.root))
     ours = {f.path for f in folder.split_by_owner(tree.files)[0] if not f.path.startswith(nested)}
+    ours = set(folder.deletable(ours))
     folder.remove(sorted(ours))  # First, while the metadata still tells whose they are.
     folder.remove(sorted(metadata), *(folder.metadata(name) for name in store.names(folder.metadata())))
     if isinstance(store, LocalStore):

@@ -1,5 +1,6 @@
 """Compares a dataset's folder with its manifest, and clears away what dead jobs left."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from os.path import splitext
@@ -56,7 +57,8 @@ def verify_dataset(
     known = folder.names("jobs")  # A job is running before it is known, so one that begins now is spared.
     stopped = known - folder.names("running")
     _publish_fence(folder)
-    doomed = [path for path, job in _examine(folder)[1].items() if job is None or job in stopped]
+    leftovers = _examine(folder)[1]
+    doomed = folder.deletable(path for path, job in leftovers.items() if job is None or job in stopped)
     folder.remove(doomed, *(folder.metadata("drafts", job) for job in folder.names("drafts") & stopped))
     return replace(_examine(folder)[0], removed=list(map(folder.store.url, doomed)))
 
@@ -82,6 +84,11 @@ def _examine(folder: DatasetFolder) -> tuple[Verification, dict[str, str | None]
             missing.append(file.path)
         elif not is_unchanged(store, entry, found):
             changed.append(file.path)
+        for path, crc in entry.companions_of(file.path).items():
+            if store.stat(path) is None:
+                missing.append(path)
+            elif zlib.crc32(store.read_bytes(path)) != crc:
+                changed.append(path)
     for commit in manifest.commits if manifest else ():
         if commit.piece_file:
             path = folder.metadata("pieces", commit.piece_file.name)

@@ -172,7 +172,7 @@ class _Builder:
             )
             assert job is not None
             with progress_bar(progress, None) as advance:
-                new_maker = partial(Maker, job.task, self._features, self._preprocessors)
+                new_maker = partial(Maker, job.task, self._features, self._preprocessors, config.files_root)
                 made = make_files(new_maker, parts, config.engine, advance)
             num_rows[split] = job.commit(result for result, _, _ in made).num_rows
             for _, keys, files in made:

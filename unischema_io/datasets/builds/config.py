@@ -19,7 +19,7 @@ NOTES = (
 _KEYS = (
     *("name", "classifier", "version", "dataset_urls", "dataset_format", "format_options", "features"),
     *("datamap", "preprocessors", "process_args", "preprocessor_kwargs", "data_dir", "file_format"),
-    *("compression", "engine", "rewrite_existing", "stream_data", *NOTES),
+    *("compression", "engine", "rewrite_existing", "stream_data", "files_root", *NOTES),
 )
 _SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -58,6 +58,7 @@ class Config:
     engine: str
     rewrite_existing: bool
     folder: str  # Where relative paths begin.
+    files_root: str  # Records may name the files below it, and those below their own file's folder.
 
 
 def load_config(given: Any, **overrides: Any) -> Config:
@@ -108,6 +109,7 @@ def load_config(given: Any, **overrides: Any) -> Config:
         engine=check_known("engine is", found.get("engine", "local"), ("local", "spark", "dask")),
         rewrite_existing=found["rewrite_existing"],
         folder=folder,
+        files_root=located(found.get("files_root", folder), folder),
     )
 
 

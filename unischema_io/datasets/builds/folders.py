@@ -15,7 +15,7 @@ from typing import Any
 from unischema_io.errors import DatasetError, DecodeError
 from unischema_io.storage.local import LocalStore
 from unischema_io.storage.locks import locked_folder
-from unischema_io.storage.paths import join, name_of
+from unischema_io.storage.paths import join, name_of, stays_inside
 from unischema_io.storage.store import WritableStore
 from unischema_io.writing.removing import remove_dataset
 
@@ -35,7 +35,7 @@ class VersionFolder:
         while number := max(self._numbers(), default=0):
             with suppress(FileNotFoundError):  # A rebuild has just replaced it.
                 record = self.read(f"build-{number}.json")
-                if not isinstance(record, dict) or not _ATTEMPT.fullmatch(str(record.get("data"))):
+                if not _is_record(record):
                     raise DecodeError(
                         f"{self.store.url(self.path)}/build-{number}.json is not a build's record."
                     )
@@ -46,7 +46,7 @@ class VersionFolder:
         path = join(self.path, *names)
         try:
             return json.loads(self.store.read_bytes(path))
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise DecodeError(f"{self.store.url(path)} is damaged: {error}. Build it again.") from None
 
     def create(self, content: Mapping[str, Any], *names: str) -> bool:
@@ -90,3 +90,13 @@ class VersionFolder:
     def _numbers(self) -> list[int]:
         files = self.store.children(self.path)[0]
         return [int(found[1]) for file in files if (found := _RECORD.fullmatch(name_of(file.path)))]
+
+
+def _is_record(record: Any) -> bool:
+    """Its attempt and its splits name folders."""
+    return (
+        isinstance(record, dict)
+        and bool(_ATTEMPT.fullmatch(str(record.get("data"))))
+        and isinstance(record.get("num_rows"), dict)
+        and all(map(stays_inside, record["num_rows"]))
+    )

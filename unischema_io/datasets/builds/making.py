@@ -21,7 +21,8 @@ from unischema_io.datasets.builds.sources import Part, Stamp, stamp
 from unischema_io.errors import CellError, EncodeError, TransformError
 from unischema_io.extras import require
 from unischema_io.readers.pool import Pool
-from unischema_io.storage.paths import join, parent_of
+from unischema_io.storage.paths import join, lies_in, parent_of
+from unischema_io.storage.store import Store, scheme_of
 from unischema_io.writing.chunks import CHUNK_BYTES
 from unischema_io.writing.partition import write_encoded
 from unischema_io.writing.progress import advancing
@@ -38,6 +39,7 @@ class Maker:
     task: WriteTask
     features: Sequence[Feature]
     preprocessors: Sequence[Preprocessor]
+    files_root: str
     filled: set[str] = field(default_factory=set)
     named_files: dict[str, Stamp] = field(default_factory=dict)
     emitted: int = 0
@@ -99,17 +101,23 @@ class Maker:
     def _load(self, part: Part, place: int, name: Any) -> bytes:
         """A relative path begins at the folder of the file that has the record."""
         store, name = part.store, os.fspath(name)
+        folder = parent_of(part.file_at(place).path)
         is_whole = "://" in name or (store.is_local and os.path.isabs(name))
-        path = (
-            store.resolve(name)
-            if is_whole
-            else os.path.normpath(join(parent_of(part.file_at(place).path), name))
-        )
+        path = store.resolve(name) if is_whole else os.path.normpath(join(folder, name))
+        if not lies_in(path, folder) and not self._is_allowed(store, path):
+            raise ValueError(
+                f"{name!r} is outside the folders of its file and of the config. If that is meant, let the "
+                "config's files_root be a folder that holds it"
+            )
         if (file := store.stat(path)) is None:
             raise store.not_found(path)
         content = store.read_ranges(file, [(0, file.size)])[0].to_pybytes()
         self.named_files[store.url(path)] = stamp(store, file, content=content)
         return content
+
+    def _is_allowed(self, store: Store, path: str) -> bool:
+        is_local = not scheme_of(self.files_root)
+        return is_local == store.is_local and lies_in(path, store.resolve(self.files_root))
 
     def _chunk(self, part: Part, rows: list[list[Any]], places: list[int]) -> pa.RecordBatch:
         columns = []

@@ -133,7 +133,7 @@ class Footer:
         return max((len(entry) for entry in entries.to_pylist() if isinstance(entry, str | bytes)), default=0)
 
     def _ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """pyarrow checks a chunk's description only on first use, and then lets the exception end the process."""
+        """pyarrow checks a chunk's description on first use, and lets the exception end the process."""
         try:
             return call_catching(function, arguments)
         except ValueError as error:

@@ -1,8 +1,11 @@
 """The text files that go with MXNet's records: a `.lst` of images, and the `.idx` of a `.rec`."""
 
+import posixpath
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from unischema_io.errors import DecodeError
+from unischema_io.errors import DatasetError, DecodeError
+from unischema_io.storage.paths import lies_in
 
 
 class ListedImage(NamedTuple):
@@ -21,6 +24,16 @@ def read_image_list(content: bytes, url: str) -> list[ListedImage]:
         except ValueError:
             raise _unreadable(url, number, line, "an id, labels and a path") from None
     return listed
+
+
+def check_paths(images: Sequence[ListedImage], url: str, roots: Sequence[str], option: str) -> None:
+    """A list may name only files below the roots. Its relative paths begin at the first."""
+    for image in images:
+        if not lies_in(posixpath.join(roots[0], image.path), *roots):
+            raise DatasetError(
+                f"{url} names {image.path!r}, which is outside {roots[0]}. If that is meant, let {option} be "
+                'a folder that holds all the images, or "/" where the paths are absolute.'
+            )
 
 
 def read_index(content: bytes, url: str) -> list[tuple[str, int]]:

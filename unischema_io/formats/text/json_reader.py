@@ -72,7 +72,7 @@ class JsonReader(LineReader):
     def parse(self, rows: Rows, layout: Layout, columns: pa.Schema) -> tuple[list[pa.Array], Faults]:
         with suppress(ValueError, NotImplementedError):
             cells = list(map(arrays.single_array, _by_pyarrow(rows, columns).columns))
-            if not any(map(infinite_rows, cells)):
+            if not any(map(_has_infinity, cells)):
                 return cells, {}
         objects, faults = _line_by_line(rows)
         return [_column([each.get(c.name) for each in objects], c, faults) for c in columns], faults
@@ -109,6 +109,12 @@ def _by_pyarrow(rows: Rows, columns: pa.Schema | None) -> pa.Table:
     if len(table) != len(rows):
         raise ValueError("Objects and lines do not match.")
     return table
+
+
+def _has_infinity(cells: pa.Array) -> bool:
+    if pa.types.is_struct(cells.type):
+        return any(map(_has_infinity, cells.flatten()))
+    return _has_infinity(cells.flatten()) if is_list(cells.type) else bool(infinite_rows(cells))
 
 
 def _of_column(cells: pa.Array, depth: int = 1) -> Findings:
