@@ -114,3 +114,31 @@ def test_complex_numbers_are_pairs_in_an_arrow_stream(tmp_path):
         {"x": {"real": 1, "imag": 2}, "many": [{"real": 0, "imag": 3}]},
         {"x": None, "many": None},
     ]
+
+
+def write_int96(path, **columns):
+    pq.write_table(pa.table(columns), path, use_deprecated_int96_timestamps=True, row_group_size=2)
+
+
+def test_int96_keeps_its_nanoseconds(tmp_path):
+    times = np.array([0, "NaT", -1, 10**18 + 1], "M8[ns]")
+    write_int96(tmp_path / "a.parquet", x=times[:2], inside=[[time] for time in times[[0, 0]]])
+    write_int96(tmp_path / "b.parquet", x=times[[0, 0, 2]], inside=[[], None, [times[3]]])
+    assert cells(tmp_path) == [times[0], None, times[0], times[0], times[2]]
+    assert list(make_reader(tmp_path, shuffle=False))[-1].inside[0] == times[3]
+
+
+def test_int96_that_no_unit_holds_is_refused_until_the_user_chooses(tmp_path):
+    end = np.array(["9999-12-31"], "M8[us]")
+    write_int96(tmp_path / "a.parquet", x=np.array([1001], "M8[ns]"), end=end)
+    with pytest.raises(SchemaError, match=r"nanoseconds in 'x'.*2262 in 'end'"):
+        make_reader(tmp_path)
+    (row,) = make_reader(tmp_path, format_options={"drop_int96_nanoseconds": True})
+    assert row == (np.datetime64(1, "us"), end[0])
+
+
+def test_int96_does_not_wrap_beside_a_file_with_nanoseconds(tmp_path):
+    write_int96(tmp_path / "a.parquet", x=np.array([1], "M8[ns]"))
+    write_int96(tmp_path / "b.parquet", x=np.array(["9999-12-31"], "M8[us]"))
+    with pytest.raises(SchemaError, match="cannot be read unchanged"):
+        cells(tmp_path)

@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 from unischema_io._native import call_catching
 from unischema_io.errors import DecodeError
 from unischema_io.formats.base import FileListing
+from unischema_io.formats.parquet import int96
 from unischema_io.storage.files import DataFile
 from unischema_io.storage.store import Store
 
-# Spark writes microseconds as INT96. pyarrow's default of nanoseconds silently wraps years after 2262.
 READ_OPTIONS = {"coerce_int96_timestamp_unit": "us", "page_checksum_verification": True, "pre_buffer": False}
 
 _TAIL_BYTES = 2**16
@@ -34,7 +34,7 @@ def footer_size(tail: pa.Buffer | bytearray) -> int:
 
 
 class Footer:
-    def __init__(self, store: Store, file: DataFile, crc: int | None) -> None:
+    def __init__(self, store: Store, file: DataFile, crc: int | None, drops_nanoseconds: bool) -> None:
         tail = _read_tail(store, file, _TAIL_BYTES)
         if tail[-4:].to_pybytes() != b"PAR1":
             raise DecodeError(
@@ -51,7 +51,11 @@ class Footer:
                 f"{store.url(file.path)} is damaged: its footer is not the one that was written."
             )
         parsed = pq.ParquetFile(pa.BufferReader(tail), **READ_OPTIONS)
-        self.metadata = parsed.metadata
+        self.metadata, self.read_options = parsed.metadata, READ_OPTIONS
+        # A file with a CRC is ours, and has no INT96.
+        if crc is None and not drops_nanoseconds and int96.has_nanoseconds(store, file, self.metadata):
+            self.read_options = {**READ_OPTIONS, "coerce_int96_timestamp_unit": "ns"}
+            parsed = pq.ParquetFile(pa.BufferReader(tail), **self.read_options)
         self.schema = parsed.schema_arrow
         self._store, self._file = store, file
 

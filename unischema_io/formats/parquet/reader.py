@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import cachetools
@@ -11,8 +12,9 @@ import pyarrow.parquet as pq
 
 from unischema_io import arrays
 from unischema_io.formats.base import FileListing, FormatReader, Piece
+from unischema_io.formats.options import FormatOptions
 from unischema_io.formats.parquet import direct
-from unischema_io.formats.parquet.footer import READ_OPTIONS, Footer
+from unischema_io.formats.parquet.footer import Footer
 from unischema_io.formats.parquet.streaming import ReadAhead
 from unischema_io.storage.base import RangeReader
 from unischema_io.storage.files import DataFile
@@ -23,20 +25,24 @@ _FOOTER_BYTES = 2**23  # As stored; parsed footers take several times as much.
 _Described = tuple[list[str], list[pa.DataType], np.ndarray]  # Names, types, and positions in the file.
 
 
+@dataclass(frozen=True)
+class _Options(FormatOptions):
+    drop_int96_nanoseconds: bool = False
+
+
 class ParquetReader(FormatReader):
     extensions = (".parquet", ".parq", ".pq")
     piece_name = "row group"
 
     def __init__(self, store: Store, options: Mapping[str, Any]) -> None:
         super().__init__(store, options)
-        if options:
-            raise ValueError(f"Parquet takes no format_options, but got {', '.join(options)}.")
+        drops_nanoseconds = _Options.checked(options).drop_int96_nanoseconds
         self._footers: cachetools.LRUCache[DataFile, Footer] = cachetools.LRUCache(
             _FOOTER_BYTES, getsizeof=lambda footer: min(footer.size, _FOOTER_BYTES // 4)
         )
         self._footer = cachetools.cached(
             self._footers, key=lambda file, crc=None: file, condition=threading.Condition()
-        )(lambda file, crc=None: Footer(store, file, crc))
+        )(lambda file, crc=None: Footer(store, file, crc, drops_nanoseconds))
         self._last_described: tuple[Sequence[str], pa.Schema, _Described] | None = None
 
     def list_pieces(self, file: DataFile) -> FileListing:
@@ -110,7 +116,7 @@ class ParquetReader(FormatReader):
             source = pa.PythonFile(remote(self.store, piece.file, ranges), "r")
         with source:
             file = pq.ParquetFile(
-                source, metadata=footer.metadata, buffer_size=0 if is_whole else 2**16, **READ_OPTIONS
+                source, metadata=footer.metadata, buffer_size=0 if is_whole else 2**16, **footer.read_options
             )
             batches = file.iter_batches(batch_rows, [piece.index], names, use_threads=False)
             if not is_whole:
