@@ -4,6 +4,7 @@
 #   make test [ARGS="-k shuffle"]
 #   make test-oldest [ARGS="-k pad"]
 #   make test-install
+#   make soak [MINUTES=20] [SEED=0]
 #   make lint
 #   make docs
 #   make dist
@@ -11,6 +12,8 @@
 
 PYTHON ?= python3
 ENGINE ?= local
+MINUTES ?= 20
+SEED ?= 0
 
 BIN := .venv/bin
 DONE := .venv/stamps
@@ -33,7 +36,7 @@ ifeq ($(origin NEEDS_$(ENGINE)),undefined)
 $(error ENGINE is "$(ENGINE)"; use local, spark or dask)
 endif
 
-.PHONY: demo test test-oldest test-install docs dist lint bench build java chromium
+.PHONY: demo test test-oldest test-install soak docs dist lint bench build java chromium
 .NOTPARALLEL:
 
 demo: build $(DONE)/extra-demo $(NEEDS_$(ENGINE))
@@ -55,6 +58,9 @@ test-install: $(DONE)/packaging
 docs: $(DONE)/extra-docs
 	$(BIN)/python scripts/api_reference.py > build/api.md
 	mv build/api.md docs/api.md
+
+soak: build $(DONE)/extra-test
+	@$(BIN)/python -m soak --minutes $(MINUTES) --seed $(SEED)
 
 # An sdist, and from it a wheel that holds this system's image libraries.
 dist: $(DONE)/packaging
