@@ -93,7 +93,7 @@ def soak(server, url, folder, seconds, seed, pace=1.0):
 
 
 def flat(held):
-    """Of each measure, the ranges in the first and the last third. Raises if the last lies above the first."""
+    """Each measure's range in the first and the last third. Raises if the last lies above the first."""
     third, ranges = len(held) // 3, {}
     for name in held[0]:
         values = [each[name] for each in held]
