@@ -98,7 +98,6 @@ class Fifo:
                 if self.closed.is_set():
                     raise RuntimeError("The reader was closed.")
                 if (part := self._try_read(size)) is not None:
-                    _next_ids[self._channel] = self._number + 1  # A FIFO that gave nothing is not used up.
                     self.bytes_read += len(part)
                     return part
         if self._descriptor is None:
@@ -119,9 +118,15 @@ class Fifo:
         # Without this wait, a FIFO whose writer has yet to open it would look as if it had ended.
         waiting = select.poll()
         waiting.register(self._descriptor, select.POLLIN)
-        with suppress(BlockingIOError):
-            return os.read(self._descriptor, size) if waiting.poll(_POLL_SECONDS * 1000) else None
-        return None
+        is_ready = bool(waiting.poll(_POLL_SECONDS * 1000))
+        part = None
+        with suppress(BlockingIOError):  # A writer is there, but silent.
+            part = os.read(self._descriptor, size)
+            if not part and not is_ready:
+                return None
+        # Once its writer has come a FIFO is used up: if we close it, SageMaker goes on to the next.
+        _next_ids[self._channel] = self._number + 1
+        return part
 
 
 def _widen(descriptor: int) -> None:

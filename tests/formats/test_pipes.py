@@ -93,6 +93,17 @@ def test_time_outs(serve, tmp_path):
     stall.set()
 
 
+def test_a_fifo_whose_writer_came_is_used_up_even_if_it_gave_nothing(serve, tmp_path):
+    os.mkfifo(tmp_path / "train_0")
+    (tmp_path / "train_1").write_text("next")
+    silent_writer = os.open(tmp_path / "train_0", os.O_RDWR)
+    with make_reader(serve(timeout=0.1), format="text") as reader:
+        with pytest.raises(TimeoutError, match=r"had no data.*train_0"):
+            next(reader)
+        os.close(silent_writer)
+        assert next(reader).value == "next"
+
+
 def test_closing_ends_a_wait(serve):
     reader = make_reader(serve(timeout=None), format="csv")
     threading.Timer(0.1, reader.close).start()
