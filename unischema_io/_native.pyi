@@ -46,9 +46,23 @@ def render_images(
     out: np.ndarray,
     out_starts: np.ndarray,
     means: np.ndarray | None,
+    cache: PixelFile | None = None,
+    rows: np.ndarray | None = None,
+    fixed_stages: int = 0,
 ) -> tuple[int, str] | None: ...
 def apply_colour(pixels: np.ndarray, matrices: np.ndarray, channels_first: bool, out: np.ndarray) -> None: ...
 def set_image_fast_paths(vector_code: bool, own_decoders: bool) -> None: ...
+def has_own_huffman() -> bool: ...
+
+class PixelFile:
+    SLOTS_PER_ROW: int
+    SLOT_BYTES: int
+    hits: int
+    misses: int
+    has_trusted: bool
+    def __init__(
+        self, descriptor: int, checked: np.ndarray, reserve: Callable[[int], int] | None
+    ) -> None: ...
 
 class RecordSurvey:
     records: int

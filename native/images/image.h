@@ -82,4 +82,7 @@ Shape fitted_shape(Bytes file, Shape field, int sample_bytes);
 Pixels decode_jpeg(Bytes file, Shape shape, Span rows, Span columns, int shrink, uint8_t* target);
 Pixels decode_png(Bytes file, Shape shape, int sample_bytes, uint8_t* target);
 
+// Whether our Huffman decoder works inside the libjpeg that is loaded. If not, libjpeg's own is used.
+bool has_own_huffman();
+
 }  // namespace unischema::images

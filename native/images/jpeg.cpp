@@ -1,5 +1,6 @@
 // Decodes a rectangle of a JPEG with libjpeg-turbo.
 #include <algorithm>
+#include <array>
 #include <csetjmp>
 #include <string>
 
@@ -17,7 +18,7 @@ constexpr int kMaxScans = 256;
 constexpr size_t kOwnHuffmanBytes = 6000;
 
 // How libjpeg's `jpeg_entropy_decoder` begins, in every release from 6b to libjpeg-turbo 3. Its header,
-// jpegint.h, is not installed everywhere.
+// jpegint.h, is not installed everywhere. It is private, so `has_own_huffman` tries it before we rely on it.
 struct EntropyMethods {
   void (*start_pass)(j_decompress_ptr);
   boolean (*decode_mcu)(j_decompress_ptr, JBLOCKROW*);
@@ -40,8 +41,12 @@ class Decompressor {
   // libjpeg reports errors by a jump out of `calls`, which therefore must hold nothing with a destructor.
   template <typename Calls>
   void guarded(Calls calls) {
-    if (setjmp(jump_)) throw BadImage(std::string("damaged JPEG: ") + fault_);
-    calls();
+    if (!setjmp(jump_)) return calls();
+    // These are not the file's fault, so they must not have its row skipped.
+    const int code = fault_ == message_ ? errors_.msg_code : JMSG_NOMESSAGE;
+    if (code == JERR_OUT_OF_MEMORY) throw std::bad_alloc();
+    if (code == JERR_BAD_LIB_VERSION || code == JERR_BAD_STRUCT_SIZE) throw std::runtime_error(fault_);
+    throw BadImage(std::string("damaged JPEG: ") + fault_);
   }
 
   void open(Bytes file) {
@@ -58,6 +63,18 @@ class Decompressor {
     scan_ = scan.get();
     scan_->start(jpeg, mcu_columns);
     reinterpret_cast<EntropyMethods*>(jpeg.entropy)->decode_mcu = on_mcu;
+  }
+
+  // Counts the calls of what should be `decode_mcu` over one scanline, and writes through no pointer.
+  int count_mcus(JSAMPROW line) {
+    guarded([&] {
+      jpeg_start_decompress(&jpeg);
+      reinterpret_cast<EntropyMethods*>(jpeg.entropy)->decode_mcu = [](j_decompress_ptr from, JBLOCKROW*) {
+        return boolean(++owner(from->client_data).mcus_ > 0);
+      };
+      jpeg_read_scanlines(&jpeg, &line, 1);
+    });
+    return mcus_;
   }
 
  private:
@@ -99,6 +116,7 @@ class Decompressor {
   char message_[JMSG_LENGTH_MAX];
   const char* fault_ = nullptr;
   HuffmanScan* scan_ = nullptr;
+  int mcus_ = 0;
 };
 
 // JPEG holds inks inverted, as Adobe writes them. `out` may be `inks`.
@@ -110,9 +128,7 @@ void cmyk_to_rgb(const uint8_t* inks, int64_t count, int64_t channels, uint8_t* 
   }
 }
 
-}  // namespace
-
-Pixels decode_jpeg(Bytes file, Shape shape, Span rows, Span columns, int shrink, uint8_t* target) {
+Pixels decode(Bytes file, Shape shape, Span rows, Span columns, int shrink, uint8_t* target, bool is_own) {
   Decompressor decompressor;
   jpeg_decompress_struct& jpeg = decompressor.jpeg;
   decompressor.open(file);
@@ -138,7 +154,7 @@ Pixels decode_jpeg(Bytes file, Shape shape, Span rows, Span columns, int shrink,
     width = std::min<int64_t>(columns.stop + margin, jpeg.output_width) - left;
     jpeg_crop_scanline(&jpeg, &left, &width);
   });
-  if (is_one_huffman_scan && file.size >= kOwnHuffmanBytes && use_own_decoders) {
+  if (is_one_huffman_scan && is_own) {
     const int64_t mcu_width = DCTSIZE / shrink * (jpeg.num_components == 1 ? 1 : jpeg.max_h_samp_factor);
     decompressor.use_own_huffman({left / mcu_width, (left + width - 1) / mcu_width + 1});
   }
@@ -158,6 +174,43 @@ Pixels decode_jpeg(Bytes file, Shape shape, Span rows, Span columns, int shrink,
   uint8_t* out = target ? target : decoded;
   if (has_inks) cmyk_to_rgb(decoded, rows.size() * width, shape.channels, out);
   return {out, width * shape.channels, shape.channels, rows.start, left};
+}
+
+// Tries the hook on a gradient of two MCUs: first only whether it is called for each, then its pixels.
+bool hook_works() {
+  using namespace std::string_literals;
+  const std::string sample =
+      "\xff\xd8\xff\xdb\0\x43\0"s + std::string(DCTSIZE2, 64) +
+      "\xff\xc0\0\x11\x08\0\x10\0\x20\x03\x01\x22\0\x02\x11\0\x03\x11\0"
+      "\xff\xda\0\x0c\x03\x01\0\x02\x11\x03\x11\0\x3f\0"
+      "\xaa\x12\x9e\x12\xa7\x09\x4f\x09\x52\xa4\x44\x6a\x10\x04\xa7\x84\xa9\xc2\x53\xc2\x55\xa9\x1b\xc6\xa1"
+      "\xff\xd9"s;
+  const Bytes file{reinterpret_cast<const uint8_t*>(sample.data()), sample.size()};
+  constexpr Shape kShape{16, 32, 3};
+  std::array<uint8_t, kShape.height * kShape.width * kShape.channels> ours{}, theirs{};
+  try {
+    Decompressor counting;
+    counting.open(file);
+    if (counting.count_mcus(ours.data()) != 2) return false;
+    decode(file, kShape, {0, kShape.height}, {0, kShape.width}, 1, ours.data(), true);
+    decode(file, kShape, {0, kShape.height}, {0, kShape.width}, 1, theirs.data(), false);
+  } catch (const BadImage&) {
+    return false;
+  }
+  return ours == theirs;
+}
+
+}  // namespace
+
+bool has_own_huffman() {
+  // A new major release may have moved anything, so there the hook is not even tried.
+  static const bool works = LIBJPEG_TURBO_VERSION_NUMBER < 4'000'000 && hook_works();
+  return works;
+}
+
+Pixels decode_jpeg(Bytes file, Shape shape, Span rows, Span columns, int shrink, uint8_t* target) {
+  const bool is_own = file.size >= kOwnHuffmanBytes && use_own_decoders && has_own_huffman();
+  return decode(file, shape, rows, columns, shrink, target, is_own);
 }
 
 }  // namespace unischema::images

@@ -116,7 +116,7 @@ bool decode_plain(Bytes file, Shape shape, uint8_t* out) {
 class PngReader {
  public:
   explicit PngReader(Bytes file) : unread_(file) {
-    png_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error, [](png_structp, const char*) {});
+    png_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error, on_warning);
     info_ = png_create_info_struct(png_);
   }
   PngReader(const PngReader&) = delete;
@@ -131,6 +131,7 @@ class PngReader {
  private:
   // libpng reports errors by a jump out of here, so nothing here may have a destructor.
   void read(Shape shape, int sample_bytes, uint8_t* out) {
+    has_alpha_ = shape.channels == 4;
     png_set_read_fn(png_, this, on_read);
     png_set_user_limits(png_, kMaxPixels, kMaxPixels);
     png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);  // Skips text and profiles.
@@ -165,6 +166,13 @@ class PngReader {
     png_longjmp(png, 1);
   }
 
+  // libpng drops an optional chunk whose checksum fails. Without this one, the image would turn opaque.
+  static void on_warning(png_structp png, const char* message) {
+    const bool has_alpha = static_cast<PngReader*>(png_get_error_ptr(png))->has_alpha_;
+    if (has_alpha && !std::strcmp(message, "tRNS: CRC error")) png_error(png, message);
+  }
+
+  bool has_alpha_ = false;
   Bytes unread_;
   png_structp png_;
   png_infop info_;

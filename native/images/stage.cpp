@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <optional>
 
 namespace unischema::images {
 namespace {
@@ -13,6 +14,9 @@ constexpr int64_t kFilled = -1;
 Pixels fetch(const Source& source, Span rows, Span columns, int shrink = 1) {
   const Shape shape = source.shape;
   if (!source.is_encoded) return {source.bytes.data, shape.width * shape.channels, shape.channels};
+  if (const uint8_t* kept = source.recall ? source.recall(rows, shrink) : nullptr) {
+    return {kept, shrunk(shape, shrink).width * shape.channels, shape.channels};
+  }
   if (is_jpeg(source.bytes)) return decode_jpeg(source.bytes, shape, rows, columns, shrink, nullptr);
   return decode_png(source.bytes, shape, 1, nullptr);
 }
@@ -76,7 +80,7 @@ bool overshoots(Filter filter) { return filter == Filter::kBicubic || filter == 
 // level, and kept only if the decoded pixels bear this out.
 class Halving {
  public:
-  Halving(const Source& source, const Stage& stage) {
+  Halving(const Source& source, const Stage& stage) : source_(source), stage_(stage) {
     const double left =
         std::min(double(stage.y.box_size) / stage.y.resized, double(stage.x.box_size) / stage.x.resized) / 2;
     // The error grows with the image's roughness, and falls with the square of the reduction that is left.
@@ -88,7 +92,20 @@ class Halving {
                     bits_per_pixel * kRoughnessPerBit < roughness_allowed_;
   }
 
-  bool is_promising() const { return is_promising_; }
+  // The whole box is judged, so that a window has the same pixels as if it were cut out afterwards.
+  std::optional<Pixels> pixels() const {
+    if (!is_promising_) return std::nullopt;
+    const Span rows = halved_box(stage_.y), columns = halved_box(stage_.x);
+    const Pixels halved = fetch(source_, rows, columns, 2);
+    return is_faithful(halved, rows, columns) ? std::optional(halved) : std::nullopt;
+  }
+
+ private:
+  static constexpr double kMostBitsPerPixel = 5, kRoughnessPerBit = 3.5, kClippingAllowed = 6;
+
+  static Span halved_box(const Axis& axis) {
+    return {axis.box_start / 2, (axis.box_start + axis.box_size + 1) / 2};
+  }
 
   // Samples a few dozen rows. Roughness is the mean difference between neighbours.
   bool is_faithful(Pixels halved, Span rows, Span columns) const {
@@ -109,23 +126,18 @@ class Halving {
     return roughness <= 2 * roughness_allowed_ * count && clipping <= kClippingAllowed * count;
   }
 
- private:
-  static constexpr double kMostBitsPerPixel = 5, kRoughnessPerBit = 3.5, kClippingAllowed = 6;
-
+  const Source& source_;
+  const Stage& stage_;
   double roughness_allowed_;
   bool is_promising_;
 };
 
 void resize_window(const Source& source, const Stage& stage, uint8_t* out) {
   thread_local Taps rows, columns;
-  const auto decode = [&](int shrink) {
-    rows.build(stage.y, stage.filter, shrink);
-    columns.build(stage.x, stage.filter, shrink);
-    return fetch(source, rows.source, columns.source, shrink);
-  };
-  const Halving halving(source, stage);
-  Pixels pixels = decode(halving.is_promising() ? 2 : 1);
-  if (halving.is_promising() && !halving.is_faithful(pixels, rows.source, columns.source)) pixels = decode(1);
+  const std::optional<Pixels> halved = Halving(source, stage).pixels();
+  rows.build(stage.y, stage.filter, halved ? 2 : 1);
+  columns.build(stage.x, stage.filter, halved ? 2 : 1);
+  const Pixels pixels = halved ? *halved : fetch(source, rows.source, columns.source);
   // Overshoot is clipped between the passes, so there their order shows, and is chosen as Pillow does.
   const int64_t rows_lost = stage.y.box_size - stage.y.resized,
                 columns_lost = stage.x.box_size - stage.x.resized;
@@ -135,12 +147,16 @@ void resize_window(const Source& source, const Stage& stage, uint8_t* out) {
 
 }  // namespace
 
-void decode_whole(const Source& source, int sample_bytes, uint8_t* out) {
+void decode_whole(const Source& source, int sample_bytes, uint8_t* out, int shrink) {
   const Shape shape = source.shape;
-  if (!source.is_encoded) {
-    std::copy_n(source.bytes.data, shape.height * shape.width * shape.channels * sample_bytes, out);
+  const uint8_t* pixels = !source.is_encoded ? source.bytes.data
+                          : source.recall    ? source.recall({0, shape.height}, 1)
+                                             : nullptr;
+  if (pixels) {
+    std::copy_n(pixels, shape.height * shape.width * shape.channels * sample_bytes, out);
   } else if (is_jpeg(source.bytes)) {
-    decode_jpeg(source.bytes, shape, {0, shape.height}, {0, shape.width}, 1, out);
+    const Shape decoded = shrunk(shape, shrink);
+    decode_jpeg(source.bytes, shape, {0, decoded.height}, {0, decoded.width}, shrink, out);
   } else {
     decode_png(source.bytes, shape, sample_bytes, out);
   }

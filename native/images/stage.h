@@ -1,6 +1,7 @@
 // One pass over an image: cut a box, resize it, and keep a window of the result.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "images/image.h"
@@ -56,9 +57,15 @@ struct Source {
   Bytes bytes;
   Shape shape;
   bool is_encoded;
+  // A cache's stand-in for decoding some rows of the file. It gives the whole image's place, or null.
+  std::function<const uint8_t*(Span rows, int shrink)> recall = {};
 };
 
-void decode_whole(const Source& source, int sample_bytes, uint8_t* out);
+inline Shape shrunk(Shape shape, int shrink) {
+  return {(shape.height + shrink - 1) / shrink, (shape.width + shrink - 1) / shrink, shape.channels};
+}
+
+void decode_whole(const Source& source, int sample_bytes, uint8_t* out, int shrink = 1);
 void render(const Source& source, const Stage& stage, uint8_t* out);
 
 }  // namespace unischema::images

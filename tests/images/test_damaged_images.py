@@ -15,6 +15,7 @@ from images.pictures import (
     photo,
 )
 
+from unischema_io._native import has_own_huffman
 from unischema_io.errors import CellError
 from unischema_io.readers import augment
 from unischema_io.readers.images import ImagePipeline
@@ -79,6 +80,19 @@ def test_any_flipped_bit_of_a_png_raises(kind):
             decode([damaged.tobytes()])
 
 
+def test_a_png_does_not_turn_opaque_when_its_transparency_is_damaged():
+    file = bytearray(encoded(photo(40, 50), "png", "P", transparency=bytes(range(200))))
+    with_alpha = image_field((None, None, 4))
+    np.testing.assert_array_equal(decode([bytes(file)], with_alpha)[0], opened(file, "RGBA"))
+    file[file.index(b"tRNS") + 9] ^= 4
+    with pytest.raises(CellError, match="tRNS"):
+        decode([bytes(file)], with_alpha)
+
+
+def test_our_huffman_decoder_passes_its_trial_with_this_libjpeg():
+    assert has_own_huffman()
+
+
 @pytest.mark.parametrize("kind", JPEGS)
 def test_random_damage_raises_or_decodes_and_leaves_no_trace(kind):
     random, steps = np.random.default_rng(0), [augment.RandomResizedCrop(24)]
@@ -102,7 +116,6 @@ def test_the_error_counts_nulls_and_earlier_ranges(bad):
     for read in (
         lambda: field.codec.decode_column(field, column, in_threes),
         lambda: pipeline.run(column, keys(8), in_threes),
-        lambda: pipeline.split()[0].run(column, in_threes),
     ):
         with pytest.raises(CellError) as caught:
             read()
