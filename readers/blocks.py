@@ -21,6 +21,7 @@ class Deferred(NamedTuple):
     field: str
     dtype: np.dtype
     channels_first: bool
+    mixes_channels: bool  # If not, each matrix is diagonal but for its last column.
 
 
 @dataclass(frozen=True)

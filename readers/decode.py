@@ -127,7 +127,7 @@ class Decoder:
         images = self.images.get(name)
         if images is None or None in images.field.shape or not images.steps:
             return None
-        return Deferred(name, images.dtype, images.channels_first)
+        return Deferred(name, images.dtype, images.channels_first, images.mixes_channels)
 
     def _good_rows(
         self, run: Callable[[int], Any], error: CellError, name: str, row_ids: np.ndarray

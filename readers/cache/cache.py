@@ -63,12 +63,11 @@ class Cache:
             )
         rows = int((self._catalog.first_row_id + self._catalog.rows).max(initial=0))
         for name in image_fields(stored.fields):
-            field = stored.fields[name]
-            pipeline = decoder.images.get(name) or ImagePipeline(field, [])
-            kind = digest("pixels", name, pipeline.split()[0].key)
+            pipeline = decoder.images.get(name) or ImagePipeline(stored.fields[name], [])
+            kind = digest("pixels", name, pipeline.cache_key)
             self._space.keep([kind])
             entry = f"{self._dataset}-{kind}-0"
-            pixels = CachedPixels(field, pipeline, self._space, entry, rows, self._diagnostics)
+            pixels = CachedPixels(pipeline, self._space, entry, rows, self._diagnostics)
             decoder.cached[name] = pixels.run
 
     def global_planner(self, source: Rows, ordering: Ordering) -> Planner:

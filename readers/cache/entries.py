@@ -1,6 +1,9 @@
 """Entries that are written once: an Arrow stream or other bytes, and a checksum that includes the name."""
 
+import fcntl
+import mmap
 import os
+import signal
 import struct
 import threading
 import zlib
@@ -27,14 +30,13 @@ def signature(name: str, status: os.stat_result) -> tuple[object, ...]:
 def load(space: Space, name: str, maps: bool = False) -> pa.Buffer | None:
     """An entry's content, or None if it is absent or damaged.
 
-    Use `maps` only for a moment's look: touching a mapping whose file has been cut short kills the process.
+    Use `maps` only for a moment's look, since whoever wants to change the file waits for the content to go.
     """
     path = space.entry(name)
     try:
-        with pa.memory_map(path) if maps else pa.OSFile(path) as file:
-            data = np.frombuffer(file.read_buffer(), np.uint8)
+        data = np.frombuffer((maps and _mapped(path)) or _read(path), np.uint8)
         status = os.stat(path)  # Afterwards, so that a change during the read is noticed.
-    except (OSError, pa.ArrowException):
+    except (OSError, ValueError, pa.ArrowException):
         return None
     size, current = len(data) - _TRAILER.size, signature(name, status)
     with _checked_lock:
@@ -71,6 +73,25 @@ def save_batch(space: Space, name: str, batch: pa.RecordBatch, insist: bool = Fa
     content = pa.allocate_buffer(measured.size())
     _write_stream(pa.FixedSizeBufferWriter(content), batch)
     return save(space, name, content, insist)
+
+
+def _read(path: str) -> pa.Buffer:
+    with pa.OSFile(path) as file:
+        return file.read_buffer()
+
+
+def _mapped(path: str) -> mmap.mmap | None:
+    """Touching a mapping whose file was cut short kills the process, so this one keeps writers waiting."""
+    with open(path, "rb", 0) as file:
+        try:
+            # A lease lasts as long as the mapping. Its usual signal would kill too, and SIGURG is ignored.
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        except BlockingIOError:  # Someone has it open for writing.
+            return None
+        except (AttributeError, OSError):  # This system or disk has no leases.
+            pass
+        return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
 
 
 def _write_stream(sink: pa.NativeFile, batch: pa.RecordBatch) -> None:

@@ -1,5 +1,5 @@
 """Decoding with augmentation. The public steps are gathered in `unischema_io.readers.augment`."""
 
-from unischema_io.readers.images.pipeline import ImageHead, ImagePipeline
+from unischema_io.readers.images.pipeline import ImagePipeline
 
-__all__ = ["ImageHead", "ImagePipeline"]
+__all__ = ["ImagePipeline"]

@@ -27,6 +27,7 @@ class ColourStep(Step):
     """A step that maps every pixel of an image in the same way."""
 
     needs_mean: ClassVar[bool] = False
+    mixes_channels: ClassVar[bool] = True
 
     def takes(self, channels: int) -> bool:
         """Whether the step is defined for so many channels."""
@@ -59,7 +60,7 @@ class Standardize(ColourStep):
 
     mean: Levels = (123.68, 116.28, 103.53)
     std: Levels = (58.395, 57.12, 57.375)
-    is_random = False
+    is_random = mixes_channels = False
     _white = 1.0
 
     def __post_init__(self) -> None:
@@ -102,6 +103,8 @@ class _Jitter(ColourStep):
 class RandomBrightness(_Jitter):
     """Multiply by a factor within `amount` of 1."""
 
+    mixes_channels = False
+
     def takes(self, channels: int) -> bool:
         return channels in (1, 3)
 
@@ -140,6 +143,8 @@ class RandomHue(_Jitter):
 
 class RandomLighting(_Jitter):
     """AlexNet's PCA noise: add ImageNet's principal colours, with normal weights of deviation `amount`."""
+
+    mixes_channels = False
 
     def affine(self, draws: Draws, mean: np.ndarray) -> Affine:
         weights = draws.normal(3) * self.amount * EIGENVALUES

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,35 +12,40 @@ from unischema_io._native import apply_colour
 from unischema_io.arrays import allocate
 from unischema_io.codecs import codec_for
 from unischema_io.codecs.base import Share, work_alone
-from unischema_io.codecs.columns import find_nulls, objects, select, with_nulls
-from unischema_io.codecs.faults import refuse, renumbered
+from unischema_io.codecs.columns import objects
+from unischema_io.codecs.faults import refuse
 from unischema_io.codecs.image import CompressedImageCodec
-from unischema_io.codecs.image_cells import ImageCells, around_nulls, new_batch, with_channels
+from unischema_io.codecs.image_cells import CachedRows, ImageCells, around_nulls, new_batch, with_channels
 from unischema_io.fields import UnischemaField
 from unischema_io.readers.images.colour import ColourStep, Output, fold_colour
 from unischema_io.readers.images.geometry import GeometryStep, RandomCrop
-from unischema_io.readers.images.raw_cells import PIXELS_VERSION, new_raw_cells, read_raw_cells
 from unischema_io.readers.images.stages import StagePlan
 from unischema_io.readers.images.steps import Draws, Step
+
+# Raise this when the same steps give other pixels, or their file changes, so that caches start afresh.
+_PIXELS_VERSION = 2
 
 
 class ImagePipeline:
     """The steps of one field, checked against it. Thread-safe and picklable.
 
     `field` describes what `run` gives. `dtype` and `channels_first` say the same to whoever finishes
-    `run_deferred`. In both, `keys[i]` is the only source of row i's random draws.
+    `run_deferred`. In both, `keys[i]` is the only source of row i's random draws. `cached` changes
+    no pixel.
     """
 
     def __init__(self, field: UnischemaField, steps: Step | Iterable[Step]) -> None:
         self.steps = _checked_steps(field, steps)
         self._source = field
-        self._reads_head = False
+        fixed = [isinstance(step, GeometryStep) and not step.is_random for step in self.steps]
+        self._fixed_steps = [*fixed, False].index(False)
         size = field.shape[:2]
         for step in self.steps:
             if isinstance(step, GeometryStep):
                 size = step.output_size(size)
         self._pixel_shape = (*size, *field.shape[2:])
-        self._has_colour = any(isinstance(step, ColourStep) for step in self.steps)
+        colour = [step for step in self.steps if isinstance(step, ColourStep)]
+        self._has_colour, self.mixes_channels = bool(colour), any(step.mixes_channels for step in colour)
         output = self.steps[-1] if self.steps and isinstance(self.steps[-1], Output) else Output()
         self.dtype = np.dtype(output.dtype or (np.float32 if self._has_colour else field.dtype))
         self.channels_first = bool(output.channels_first)
@@ -48,14 +53,25 @@ class ImagePipeline:
             numpy_dtype=self.dtype, shape=self._laid_out(self._pixel_shape), codec=None
         )
 
-    def run(self, column: pa.Array, keys: np.ndarray, share: Share = work_alone) -> np.ndarray:
+    @property
+    def cache_key(self) -> str:
+        """Names the pixels after the leading steps that are not random. It is the same in every process."""
+        source, steps = self._source, self.steps[: self._fixed_steps]
+        return f"pixels {_PIXELS_VERSION} {source.dtype} {source.shape} {codec_for(source)} {steps}"
+
+    def run(
+        self, column: pa.Array, keys: np.ndarray, share: Share = work_alone, cached: CachedRows | None = None
+    ) -> np.ndarray:
         """The column as a batch holds it. Raises `CellError` for a bad image."""
-        return around_nulls(
-            column, lambda present, rows: self.finish(*self._render(present, keys[rows], share), share)
-        )
+
+        def render(present: pa.Array, rows: Any) -> np.ndarray:
+            rendered = self._render(present, keys[rows], share, cached and cached.select(rows))
+            return self.finish(*rendered, share)
+
+        return around_nulls(column, render)
 
     def run_deferred(
-        self, column: pa.Array, keys: np.ndarray, share: Share = work_alone
+        self, column: pa.Array, keys: np.ndarray, share: Share = work_alone, cached: CachedRows | None = None
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """As `run`, but leaves colour, dtype and layout to the caller, such as a GPU.
 
@@ -66,7 +82,7 @@ class ImagePipeline:
         matrices = np.zeros((len(column), channels, channels + 1), np.float32) if self._has_colour else None
 
         def render(present: pa.Array, rows: Any) -> np.ndarray:
-            pixels, found = self._render(present, keys[rows], share)
+            pixels, found = self._render(present, keys[rows], share, cached and cached.select(rows))
             if matrices is not None:
                 matrices[rows] = found
             return pixels
@@ -106,44 +122,29 @@ class ImagePipeline:
             share(work, len(pixels))
         return out
 
-    def split(self) -> tuple[ImageHead, ImagePipeline]:
-        """The leading steps whose pixels never change, for a cache, and a pipeline that continues from them.
-
-        Together they give this pipeline's pixels. They may differ by rounding only where a JPEG is reduced
-        3.5 times or more, because whether it is decoded at half size depends on the part that is read.
-        """
-        fixed = [isinstance(step, GeometryStep) and not step.is_random for step in self.steps]
-        count = [*fixed, False].index(False)
-        head = ImagePipeline(self._source, self.steps[:count])
-        tail = ImagePipeline(head.field, self.steps[count:])
-        tail._reads_head = True
-        return ImageHead(head), tail
-
     def _laid_out(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
         return (with_channels(shape)[2], *shape[:2]) if self.channels_first else shape
 
     def _cells(self, column: pa.Array, share: Share) -> ImageCells:
         codec = codec_for(self._source)
-        if self._reads_head:
-            cells = read_raw_cells(self._source, column)
-        elif isinstance(codec, CompressedImageCodec):
+        if isinstance(codec, CompressedImageCodec):
             return ImageCells.of_files(self._source, column)
-        else:
-            cells = ImageCells.of_arrays(self._source, codec.decode_column(self._source, column, share))
+        cells = ImageCells.of_arrays(self._source, codec.decode_column(self._source, column, share))
         refuse(cells.shapes.min(axis=1) < 1, lambda _: "the image is empty")
         return cells
 
     def _render(
-        self, column: pa.Array, keys: np.ndarray, share: Share, make_room: Callable[..., Any] = new_batch
-    ) -> tuple[Any, np.ndarray | None]:
+        self, column: pa.Array, keys: np.ndarray, share: Share, cached: CachedRows | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
         cells = self._cells(column, share)
-        plan, colour = self._plan(cells.shapes[:, :2], np.asarray(keys, np.uint64))
+        plan, colour = self._plan(cells.shapes[:, :2], np.asarray(keys, np.uint64), seals=bool(cached))
         stages = plan.finish()
         needs_means = stages is not None and any(step.needs_mean for step, _, _ in colour)
         means = np.empty((*stages.shape[:2], 4)) if stages is not None and needs_means else None
         shapes = np.column_stack([plan.sizes, cells.shapes[:, 2]])
-        pixels, memory, starts = make_room(self._pixel_shape, shapes, cells.dtype)
-        cells.render_into(memory, starts, share, stages, means)
+        pixels, memory, starts = new_batch(self._pixel_shape, shapes, cells.dtype)
+        cached = cached and cached._replace(fixed_stages=plan.sealed)
+        cells.render_into(memory, starts, share, stages, means, cached)
         if not colour:
             return pixels, None
         channels = with_channels(self._pixel_shape)[2]
@@ -153,13 +154,13 @@ class ImagePipeline:
         return pixels, fold_colour(measured, len(column), channels)
 
     def _plan(
-        self, sizes: np.ndarray, keys: np.ndarray
+        self, sizes: np.ndarray, keys: np.ndarray, seals: bool
     ) -> tuple[StagePlan, list[tuple[ColourStep, Draws, int]]]:
         """The geometry, and each colour step with its draws and the stage whose mean colour it needs."""
         plan = StagePlan(sizes)
         colour: list[tuple[ColourStep, Draws, int]] = []
-        random_steps = 0  # Fixed steps are not counted, so that a tail draws what the whole would.
-        for step in self.steps:
+        random_steps = 0
+        for number, step in enumerate(self.steps, 1):
             draws = Draws(keys, random_steps)
             random_steps += step.is_random
             if isinstance(step, GeometryStep):
@@ -168,30 +169,11 @@ class ImagePipeline:
                 if not colour:
                     plan.padded[:] = False
                 colour.append((step, draws, plan.measure() if step.needs_mean else 0))
+            if seals and number == self._fixed_steps:
+                plan.seal()
         if colour:
             refuse(plan.padded, lambda _: "a crop pads this image after a colour step. Put the crop first")
         return plan, colour
-
-
-class ImageHead:
-    """The fixed start of a pipeline. `key` names what it makes, and is the same in every process."""
-
-    def __init__(self, pipeline: ImagePipeline) -> None:
-        self._pipeline = pipeline
-        source = pipeline._source
-        self.key = (
-            f"pixels {PIXELS_VERSION} {source.dtype} {source.shape} {codec_for(source)} {pipeline.steps}"
-        )
-
-    def run(self, column: pa.Array, share: Share = work_alone) -> pa.Array:
-        """A `large_binary` column of raw pixels, which the tail reads in place. Raises `CellError`."""
-        nulls = find_nulls(column)
-        if nulls is None:
-            return self._pipeline._render(column, np.zeros(len(column), np.uint64), share, new_raw_cells)[0]
-        if nulls.all():
-            return pa.nulls(len(column), pa.large_binary())
-        with renumbered(np.flatnonzero(~nulls).__getitem__):
-            return with_nulls(self.run(select(column, ~nulls), share), nulls)
 
 
 def _checked_steps(field: UnischemaField, given: Step | Iterable[Step]) -> tuple[Step, ...]:

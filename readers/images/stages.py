@@ -31,6 +31,7 @@ class StagePlan:
 
     def __init__(self, sizes: np.ndarray) -> None:
         self._stages: list[_Stage] = []
+        self.sealed = 0  # So many stages take no further step.
         self.sizes = sizes
         self.padded = np.zeros(len(sizes), bool)
 
@@ -60,14 +61,18 @@ class StagePlan:
 
     def flip(self, axis: int, rows: np.ndarray) -> None:
         """Mirror the images where `rows` is true."""
-        stage = self._stage(fits=bool(self._stages))
+        stage = self._stage(fits=self._is_open())
         mirror = stage.mirror_window if stage.has_resize or stage.has_crop else stage.mirror_box
         mirror[:, axis] ^= rows
 
     def measure(self) -> int:
         """The number of a stage whose result has the mean colour of the image as it is now."""
-        self._stage(fits=bool(self._stages)).is_measured = True
+        self._stage(fits=self._is_open()).is_measured = True
         return len(self._stages) - 1
+
+    def seal(self) -> None:
+        """End the stages so far, so that a cache can keep their result."""
+        self.sealed = len(self._stages)
 
     def finish(self) -> np.ndarray | None:
         """The stages as the native library takes them."""
@@ -77,8 +82,11 @@ class StagePlan:
         )
         return np.stack([stage.numbers for stage in self._stages], axis=1) if self._stages else None
 
+    def _is_open(self) -> bool:
+        return len(self._stages) > self.sealed
+
     def _can_crop(self) -> bool:
-        return bool(self._stages) and not (self._stages[-1].has_crop or self._stages[-1].is_measured)
+        return self._is_open() and not (self._stages[-1].has_crop or self._stages[-1].is_measured)
 
     def _stage(self, fits: bool) -> _Stage:
         # Only the steps decide this, never the images, so a row's pixels do not depend on its batch.

@@ -68,7 +68,10 @@ def _finished(pixels: torch.Tensor, matrices: torch.Tensor, deferred: Deferred) 
         # A sum of products, since TF32 and autocast would round a matrix product to three digits.
         spread = matrices[:, :, None, None] if deferred.channels_first else matrices[:, None, None]
         *weights, offset = spread.unbind(-1)
-        planes = images.split(1, 1 if deferred.channels_first else 3)
+        axis = 1 if deferred.channels_first else 3
+        planes = images.split(1, axis) if deferred.mixes_channels else (images,)
+        if not deferred.mixes_channels:  # One pass over the pixels is enough.
+            weights = [matrices.diagonal(0, 1, 2).reshape(offset.shape)]
         images = torch.empty(images.shape, dtype=torch.float32, device=pixels.device)
         for weight, plane in zip(weights, planes, strict=True):
             offset = torch.addcmul(offset, weight, plane, out=images)

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -6,7 +8,7 @@ from caching import bytes_in, entries_in, flip, ids_of, read
 
 from unischema_io import CompressedImageCodec, Unischema, UnischemaField, augment, col, write_dataset
 from unischema_io.errors import DecodeError
-from unischema_io.readers.cache import pixels
+from unischema_io.readers.images import ImagePipeline
 
 ROWS = 30
 RANDOM = [augment.RandomResizedCrop(8), augment.RandomHorizontalFlip()]
@@ -56,10 +58,7 @@ def pixel_entry(folder):
         [augment.Resize(12), augment.CenterCrop(8)],
     ],
 )
-def test_pixels_are_the_same_from_an_empty_partial_and_full_cache(
-    tmp_path, decoded, monkeypatch, codec, nullable, steps
-):
-    monkeypatch.setattr(pixels, "_BYTES_AT_ONCE", 3000)
+def test_pixels_are_the_same_from_an_empty_partial_and_full_cache(tmp_path, decoded, codec, nullable, steps):
     images = write_images(tmp_path / "images", codec, nullable)
     options = {"augment": steps and {"image": steps}, "batch_size": 16}
     for seed, rows in enumerate([11, ROWS, ROWS]):
@@ -81,13 +80,35 @@ def test_damaged_pixels_are_decoded_again(images, decoded, tmp_path, damage):
     read(images, **decoded)
     entry = pixel_entry(tmp_path)
     if damage in ("pixel", "slot"):
-        flip(entry, -5 if damage == "pixel" else 25)
+        flip(entry, -5 if damage == "pixel" else 33)
     else:
         entry.write_bytes(entry.read_bytes()[: 30_000 * (damage == "cut")])
     batches, found = read(images, **decoded)
     assert batches == expected
     assert counts(found)[1] > 0
     assert counts(read(images, **decoded)[1]) == (ROWS, 0)
+
+
+@pytest.mark.parametrize("regrows", [False, True])
+def test_cutting_the_entry_while_it_is_read_costs_speed_alone(
+    images, decoded, tmp_path, monkeypatch, regrows
+):
+    options = {"augment": {"image": RANDOM}, "reader_pool_type": "dummy", **decoded}
+    expected, _ = read(images, **options)
+    read(images, **options)  # Its rows are now trusted.
+    entry, run = pixel_entry(tmp_path), ImagePipeline.run
+
+    def cut_and_run(*arguments):
+        monkeypatch.undo()
+        size = entry.stat().st_size
+        os.truncate(entry, 8192)
+        os.truncate(entry, size if regrows else 8192)
+        return run(*arguments)
+
+    monkeypatch.setattr(ImagePipeline, "run", cut_and_run)
+    batches, found = read(images, **options)
+    assert batches == expected
+    assert counts(found)[1] > ROWS / 2
 
 
 def test_a_small_cache_holds_some_images(images, decoded, tmp_path):

@@ -143,3 +143,20 @@ def test_the_default_location_is_private_and_kept(file, tmp_path):
     (folder,) = (tmp_path / "home").iterdir()
     assert all(path.stat().st_mode & 0o077 == 0 for path in [folder, *folder.iterdir()])
     assert read(file, cache_type="local-disk")[1]["requests"] == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has leases")
+def test_an_entry_cannot_be_cut_while_it_is_mapped(tmp_path):
+    space, name = Space(str(tmp_path / "cache"), lambda _: 2**24, False, []), f"{SOURCE}-{KIND}-0"
+    content = bytes(range(256)) * 4096
+    entries.save(space, name, content)
+    mapped = entries.load(space, name, maps=True)
+    with pytest.raises(BlockingIOError):
+        os.open(space.entry(name), os.O_WRONLY | os.O_TRUNC | os.O_NONBLOCK)
+    assert mapped.to_pybytes() == content
+    del mapped
+    with open(space.entry(name), "r+b") as writer:  # It came first, so the entry is copied.
+        copied = entries.load(space, name, maps=True)
+        writer.truncate(5000)
+    assert copied.to_pybytes() == content
+    assert entries.load(space, name, maps=True) is None

@@ -1,4 +1,5 @@
 import pickle
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -6,11 +7,12 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from images.pictures import augmented, decode, difference, encoded, image_field, in_threes, keys, noise, photo
+from images.pictures import augmented, encoded, image_field, in_threes, jpeg_kinds, keys, noise, photo
 from PIL import Image
 
+from unischema_io._native import PixelFile
 from unischema_io.codecs import NdarrayCodec, codec_for
-from unischema_io.errors import CellError
+from unischema_io.codecs.image_cells import CachedRows
 from unischema_io.fields import UnischemaField, shape_fits
 from unischema_io.readers import augment
 from unischema_io.readers.images import ImagePipeline
@@ -73,21 +75,54 @@ def test_a_row_depends_on_its_key_alone_however_it_is_run(geometry, colour, outp
     assert batch[0].dtype == pipeline.field.dtype
     assert (batch.dtype == object) == (None in pipeline.field.shape)
     assert_same(pipeline.run(COLUMN[3:], keys(5, first=3), in_threes), batch[3:])
-    head, tail = pipeline.split()
-    assert tail.field == pipeline.field
-    assert_same(tail.run(head.run(COLUMN, in_threes)[1:], keys(7, first=1)), batch[1:])
+    assert_cached_alike(pipeline, COLUMN)
 
 
-def test_a_split_large_photo_differs_by_rounding_at_most():
-    column = pa.array([encoded(photo(750, 1001), "jpeg", quality=90)] * 4)
-    pipeline = ImagePipeline(image_field(), [augment.RandomResizedCrop(64)])
-    head, tail = pipeline.split()
-    assert difference(tail.run(head.run(column), keys(4)), pipeline.run(column, keys(4))).mean() < 1
+def assert_cached_alike(pipeline, column):
+    """Without room, when filling, when checking, and when trusting. Returns the bytes that were kept."""
+    rows, present = len(column), len(column) - column.null_count
+    expected, checked = pipeline.run(column, keys(rows)), np.zeros(rows * PixelFile.SLOTS_PER_ROW, np.uint8)
+    ends = [len(checked) * PixelFile.SLOT_BYTES]
+
+    def reserve(size):
+        ends.append(ends[-1] + size)
+        return ends[-2]
+
+    with tempfile.TemporaryFile() as entry:
+        for room, hits in [(None, 0), (reserve, 0), (None, present), (None, present)]:
+            file = PixelFile(entry.fileno(), checked, room)
+            assert_same(
+                pipeline.run(column, keys(rows), in_threes, CachedRows(file, np.arange(rows))), expected
+            )
+            assert (file.hits, file.misses) == (hits, present - hits)
+    return ends[-1] - ends[0]
 
 
-def test_the_head_key_names_the_fixed_steps_only():
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [augment.RandomResizedCrop(40), augment.RandomHorizontalFlip()],
+        [augment.RandomHorizontalFlip(), augment.Resize(50), augment.RandomCrop(20)],
+        [augment.Resize(60), augment.RandomCrop(9)],
+        [augment.Resize(60), augment.RandomResizedCrop(9), augment.RandomContrast(0.3)],
+    ],
+)
+def test_a_cache_changes_no_pixel_of_a_photo_that_is_decoded_at_half_size(steps):
+    patchy = photo(301, 403).copy()
+    patchy[100:150, 100:200] = noise(50, 100, 1) // 128 * 255
+    files = [*jpeg_kinds(photo(301, 403)).values(), *[encoded(patchy, "jpeg", quality=60)] * 9]
+    assert_cached_alike(ImagePipeline(image_field(), steps), pa.array(files))
+
+
+def test_such_a_photo_is_kept_at_half_size():
+    column = pa.array([encoded(photo(301, 403), "jpeg")])
+    pipeline = ImagePipeline(image_field(), [augment.RandomResizedCrop(20, scale=(0.5, 1))])
+    assert assert_cached_alike(pipeline, column) == 151 * 202 * 3
+
+
+def test_the_cache_key_names_the_fixed_steps_only():
     def key(*steps, field=None):
-        return ImagePipeline(field or image_field(), steps).split()[0].key
+        return ImagePipeline(field or image_field(), steps).cache_key
 
     resize = augment.Resize(20)
     assert key(resize, augment.RandomCrop(9)) == key(
@@ -102,32 +137,12 @@ def test_the_head_key_names_the_fixed_steps_only():
     assert len(set(others)) == 4
 
 
-def test_a_head_without_steps_keeps_any_image():
+def test_a_cache_without_steps_keeps_any_image():
     field = image_field((None, None, None), np.uint16)
     column = field.codec.encode_column(
         field, [noise(3, 5, 2).view(np.uint16), noise(7, 1, 6).view(np.uint16)]
     )
-    head, tail = ImagePipeline(field, []).split()
-    assert_same(tail.run(head.run(column), keys(2)), decode(column, field))
-
-
-def test_a_tail_reads_scattered_cells_in_place():
-    head, tail = ImagePipeline(image_field(), TRAINING).split()
-    cells, picks = head.run(COLUMN), [1, 7, 2, 0, 5, 0]
-    views = pa.array([cell and list(cell) for cell in cells.to_pylist()], pa.large_list_view(pa.uint8()))
-    for part in (slice(1, None), slice(3, None), slice(2, 3), slice(0)):
-        expected = cells.take(picks)[part]
-        assert_same(
-            tail.run(views.take(picks)[part], keys(len(expected))), tail.run(expected, keys(len(expected)))
-        )
-
-
-def test_damaged_head_cells_raise():
-    head, tail = ImagePipeline(image_field(), [augment.RandomCrop(3)]).split()
-    cell = head.run(COLUMN[:1])[0].as_py()
-    for damaged in (b"", cell[:-1], b"\xff" * 8 + cell[8:]):
-        with pytest.raises(CellError, match="cell 1: the cached"):
-            tail.run(pa.array([cell, damaged]), keys(2))
+    assert assert_cached_alike(ImagePipeline(field, []), column) == 3 * 5 * 2 + 7 * 6
 
 
 def test_deferred_matrices_give_what_run_gives():
@@ -155,11 +170,10 @@ def test_raw_arrays_are_augmented_like_files(codec, shape):
 )
 @pytest.mark.parametrize("files", [[], [None, None]], ids=["empty", "nulls"])
 def test_a_column_without_images(steps, files):
-    head, tail = ImagePipeline(image_field(), steps).split()
     batch = augmented(files, steps)
     assert len(batch) == len(files)
     assert np.ma.getmaskarray(batch).all()
-    assert_same(tail.run(head.run(pa.array(files, pa.binary())), keys(len(files))), batch)
+    assert_cached_alike(ImagePipeline(image_field(), steps), pa.array(files, pa.binary()))
 
 
 def test_threads_share_nothing():

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from unischema_io._native import read_image_shapes, render_images
+from unischema_io._native import PixelFile, read_image_shapes, render_images
 from unischema_io.arrays import allocate
 from unischema_io.codecs.base import Share
 from unischema_io.codecs.columns import binary_parts, find_nulls, masked, objects, offsets_of, select
@@ -16,6 +16,17 @@ from unischema_io.fields import UnischemaField
 
 STAGE_NUMBERS = 17
 _ALIGNMENT = 64
+
+
+class CachedRows(NamedTuple):
+    """Where a cache keeps a column's images, as they are after the first `fixed_stages`."""
+
+    file: PixelFile
+    row_ids: np.ndarray
+    fixed_stages: int = 0
+
+    def select(self, rows: Any) -> "CachedRows":
+        return self._replace(row_ids=self.row_ids[rows])
 
 
 class ImageCells(NamedTuple):
@@ -55,6 +66,7 @@ class ImageCells(NamedTuple):
         share: Share,
         stages: np.ndarray | None = None,
         means: np.ndarray | None = None,
+        cached: CachedRows | None = None,
     ) -> None:
         """Write image `i`, after `stages[i]`, at byte `starts[i]`. `means` takes each stage's mean colour."""
         steps = np.empty((len(starts), 0, STAGE_NUMBERS), np.int64) if stages is None else stages
@@ -63,7 +75,8 @@ class ImageCells(NamedTuple):
             part = slice(start, stop)
             cells = self.data, self.ranges[part], self.shapes[part], self.is_encoded, self.dtype.itemsize
             measured = None if means is None else means[part]
-            _raise_fault(render_images(*cells, steps[part], out, starts[part], measured), start)
+            kept = cached.select(part) if cached else ()
+            _raise_fault(render_images(*cells, steps[part], out, starts[part], measured, *kept), start)
 
         if len(starts):
             share(work, len(starts))
