@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -17,7 +18,9 @@ from unischema_io.storage.requests import abandoned
 T = TypeVar("T")
 
 _REMOTE_READERS = 32  # They mostly wait, so their number does not follow the cores.
-_RANGES_PER_WORKER = 8
+# Each range of shared work takes the GIL, perhaps from a training loop. So ranges are short only at the
+# start, when their cost is unknown, and at the end, where they keep the workers even.
+_RANGES_PER_WORKER, _RANGE_SECONDS = 8, 0.05
 
 
 class Pool:
@@ -26,6 +29,8 @@ class Pool:
     def __init__(self, workers: int, is_remote: bool) -> None:
         self.workers = workers
         self.readers = max(workers, _REMOTE_READERS) if workers and is_remote else workers
+        self.lead = 0  # The blocks that are ready ahead of the consumer, as the prefetcher last saw.
+        self._reads: deque[threading.Event] = deque(maxlen=workers)  # Each is set when its read has ended.
         self._stopping = threading.Event()
         threads = partial(ThreadPoolExecutor, initializer=abandoned.set, initargs=(self._stopping,))
         self._computing: Executor = threads(workers, "unischema-io") if workers else _InLine()
@@ -50,7 +55,21 @@ class Pool:
         return self._computing.submit(work, *args)
 
     def read(self, work: Callable[..., T], *args: Any) -> Future[T]:
-        return self._reading.submit(work, *args)
+        if self._reading is not self._computing or not self.workers:
+            return self._reading.submit(work, *args)
+        earlier, ended = list(self._reads), threading.Event()
+
+        def read_in_turn() -> T:
+            try:
+                if (lanes := max(2, self._lanes)) < min(len(earlier) + 1, self.workers):
+                    earlier[-lanes].wait()
+                return work(*args)
+            finally:
+                ended.set()
+
+        future = self._reading.submit(read_in_turn)
+        self._reads.append(ended)
+        return future
 
     def read_each(self, work: Callable[[T], None], items: Iterable[T], at_once: int) -> None:
         """Run `work` on every item, a bounded number at a time, and raise the first failure."""
@@ -70,9 +89,22 @@ class Pool:
     def share(self, work: Callable[[int, int], None], count: int) -> None:
         """A codec's `Share`: the caller works through the ranges, and workers that fall idle join in."""
         job = _SharedJob(work, count, max(1, self.workers) * _RANGES_PER_WORKER, self.check_running)
-        for _ in range(min(self.workers, count) - 1):
-            self.compute(job.help)
-        job.finish()
+        threads = 1
+        while True:
+            while threads < min(self._lanes, count):
+                self.compute(job.help)
+                threads += 1
+            if not job.step():
+                return job.finish()
+
+    @property
+    def _lanes(self) -> int:
+        """How many threads one job should use now.
+
+        All of them at once take the cores and the GIL from a training loop, and the GPU runs dry meanwhile.
+        So the further the workers are ahead, the fewer hurry.
+        """
+        return self.workers // (self.lead + 1)
 
     def close(self, wait: bool = True) -> None:
         self._stopping.set()
@@ -111,32 +143,40 @@ class _SharedJob:
     def __init__(
         self, work: Callable[[int, int], None], count: int, parts: int, check: Callable[[], None]
     ) -> None:
-        size = max(1, -(-count // parts))
         self._work: Callable[[int, int], None] | None = work
         self._check = check
-        self._waiting = [(start, min(start + size, count)) for start in range(0, count, size)][::-1]
+        self._next, self._count = 0, count
+        self._shortest = self._longest = max(1, -(-count // parts))
         self._running = 0
         self._failures: dict[int, BaseException] = {}
         self._changed = threading.Condition()
 
     def help(self) -> None:
-        while True:
-            with self._changed:
-                if not self._waiting or self._failures or self._work is None:
-                    return
-                work, (start, stop) = self._work, self._waiting.pop()
-                self._running += 1
-            try:
-                self._check()
-                work(start, stop)
-            except BaseException as error:
-                self._failures[start] = error
-            with self._changed:
-                self._running -= 1
-                self._changed.notify_all()
+        while self.step():
+            pass
+
+    def step(self) -> bool:
+        """Work on the next range, if there is one."""
+        with self._changed:
+            if self._next == self._count or self._failures or self._work is None:
+                return False
+            work, start = self._work, self._next
+            self._running += 1
+            size = min(self._longest, (self._count - start) // (2 * self._running))
+            self._next = stop = min(start + max(size, self._shortest), self._count)
+        try:
+            self._check()
+            started = time.perf_counter()
+            work(start, stop)
+            self._longest = int((stop - start) * _RANGE_SECONDS / max(time.perf_counter() - started, 1e-6))
+        except BaseException as error:
+            self._failures[start] = error
+        with self._changed:
+            self._running -= 1
+            self._changed.notify_all()
+        return True
 
     def finish(self) -> None:
-        self.help()
         with self._changed:
             self._changed.wait_for(lambda: not self._running)
             self._work = None  # Helpers still in the queue must not keep the batch alive.

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from itertools import tee
+from itertools import takewhile, tee
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,8 @@ from unischema_io.readers.pool import Pool
 # A block is as long as spreads its fixed costs, and as short as keeps the workers evenly busy. Its length is
 # measured as the pass goes, which is safe because it changes neither the order nor the batches.
 _BLOCK_SECONDS, _BLOCK_BYTES, _COLUMN_BYTES, _GROWTH = 0.02, 2**23, 3 * 2**18, 16
+_COLUMN_SECONDS = 0.0003  # Each column adds to the fixed costs.
+_MOST_WAITING = 16  # A block may take this many times as long as its work, while others have the GIL.
 
 
 class Task(NamedTuple):
@@ -68,6 +70,8 @@ class Prefetcher:
 
     def next_block(self) -> list[Any] | None:
         """An item for each of the next steps, or None at the end."""
+        ready = sum(1 for _ in takewhile(Future.done, self._running))
+        self._pool.lead = max(0, ready - 1)
         self._top_up(is_idle=1 < self.ready == len(self._running))
         if not self._running:
             return None
@@ -86,7 +90,8 @@ class Prefetcher:
         step_bytes = max(done.bytes / steps, 1)
         wanted_bytes = max(_BLOCK_BYTES, done.columns * _COLUMN_BYTES)
         block_bytes = min(wanted_bytes, self._budget.prefetch_bytes / (most_blocks + 1))
-        affordable = min(block_bytes / step_bytes, _BLOCK_SECONDS * steps / max(done.seconds, 1e-6))
+        block_seconds = max(_BLOCK_SECONDS, done.columns * _COLUMN_SECONDS)
+        affordable = min(block_bytes / step_bytes, block_seconds * steps / max(done.seconds, 1e-6))
         fitting = max(1, min(int(affordable), _GROWTH * max(steps, self._block_steps)))
         self._block_steps = 2 ** (fitting.bit_length() - 1)  # Blocks of equal size reuse each other's memory.
         self._in_flight = max(
@@ -104,11 +109,13 @@ class Prefetcher:
 
     def _work(self, collect: Callable[[], pa.RecordBatch], task: Task) -> _Done:
         batch = collect()
-        started = time.perf_counter()
+        started, worked = time.perf_counter(), time.thread_time()
         items, size = self._finish(batch, task, self._pool)
-        return _Done(
-            items, max(size, batch.get_total_buffer_size()), time.perf_counter() - started, batch.num_columns
-        )
+        # Counting the wait for the GIL would shorten the blocks, which makes more of it. But a transform
+        # may sleep, or run in another process, so the clock counts too.
+        waiting = min(self._pool.workers or 1, _MOST_WAITING)
+        seconds = max(time.thread_time() - worked, (time.perf_counter() - started) / waiting)
+        return _Done(items, max(size, batch.get_total_buffer_size()), seconds, batch.num_columns)
 
 
 def _cut_task(plan: RankPlan, first: int, last: int) -> Task:
