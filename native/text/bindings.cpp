@@ -4,6 +4,7 @@
 
 #include "arrays.h"
 #include "text/cells.h"
+#include "text/numbers.h"
 
 namespace unischema {
 namespace {
@@ -94,12 +95,10 @@ bool parse_number_rows(Data data, Table rows, nb::handle given, nb::list describ
       throw std::invalid_argument("a column does not fit the rows");
     }
   }
-  const char* end = text_of(data).data() + data.size();
   nb::gil_scoped_release unlocked;
-  for (size_t index = 0; index < count; ++index) {
-    if (!parse_numbers(row_of(data, rows, index), end, index, framing, columns)) return false;
-  }
-  return true;
+  std::vector<std::string_view> texts(count);
+  for (size_t index = 0; index < count; ++index) texts[index] = row_of(data, rows, index);
+  return parse_numbers(texts, framing, columns);
 }
 
 }  // namespace

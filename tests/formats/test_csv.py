@@ -22,6 +22,7 @@ from unischema_io.formats import scanning
 
 CLEAN = "id,name,score\n1,Zoë,1.5\n2,b c,\n3,d,-2\n"
 COLUMNS = {"id": [1, 2, 3], "name": ["Zoë", "b c", "d"], "score": [1.5, None, -2.0]}
+WAYS = {}, {"nan_values": ["?"]}  # The second rules out the short cuts.
 
 
 def read(content, on_bad_rows="raise", **options):
@@ -225,6 +226,17 @@ def test_short_decimals_are_rounded_as_pyarrow_rounds_them(dtype):
         "\n".join(["a", *cells]).encode(), format="csv", format_options=options, shuffle=False
     )
     assert batch.a.tobytes() == pa.array(cells).cast(pa.from_numpy_dtype(dtype)).to_numpy().tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u4", "i8", "f4"])
+def test_cells_that_are_nearly_numbers_parse_alike_both_ways(dtype):
+    random = np.random.default_rng(0)
+    for size in range(1, 21):
+        cell = random.choice(list("0123456789"), size)
+        cell[random.integers(size, size=size % 3)] = random.choice(list("-.e/:,"), size % 3)
+        text = f"a,b,c\n1,2,3\n4,{''.join(cell)},5\n6,7,\n"
+        quick, careful = (read(text, "skip", default_data_type=np.dtype(dtype), **more) for more in WAYS)
+        assert quick == careful, text
 
 
 def test_mlio_options():
