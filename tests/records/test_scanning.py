@@ -144,6 +144,33 @@ def test_an_index_changes_only_the_cost(tmp_path, small_spans, without, monkeypa
     assert [row.label for row in read_rows(path, decode=False)] == list(range(400))
 
 
+def sized(number, extra=0):
+    return frame(record(number, blob={"bytes": {"values": [bytes(1000 + extra)]}}))
+
+
+@pytest.mark.parametrize("extras", [{}, {20: 4}, {10: 8, 30: -8}], ids=["even", "one longer", "even in sum"])
+@pytest.mark.parametrize("span", [1100, 4096])
+def test_records_of_one_size_change_only_the_cost(tmp_path, monkeypatch, extras, span):
+    for module in (scanning, listing):
+        monkeypatch.setattr(module, "SPAN_BYTES", span)
+    path = saved(tmp_path / "a.pbr", [sized(n, extras.get(n, 0)) for n in range(41)])
+    scanned = open_catalog(path, format_options={"full_scan": True})
+    if not extras:
+        monkeypatch.setattr(scanning.ScanningReader, "scan_spans", None)
+    assert open_catalog(path).rows.tolist() == scanned.rows.tolist()
+    assert [row.label_values for row in read_rows(path)] == list(range(41))
+
+
+def test_a_record_of_twice_the_size_loses_none_silently(tmp_path, monkeypatch):
+    width = len(sized(0))
+    for module in (scanning, listing):
+        monkeypatch.setattr(module, "SPAN_BYTES", 4 * width)
+    path = saved(tmp_path / "a.pbr", [sized(n, width * (n == 9)) for n in range(20)])
+    with pytest.raises(DecodeError, match=r"records of one size .*full_scan"):
+        read_rows(path)
+    assert len(read_rows(path, format_options={"full_scan": True})) == 20
+
+
 def test_an_index_that_lacks_a_record_loses_none_silently(tmp_path, small_spans):
     path = saved(tmp_path / "a.rec", records := image_records(400))
     save_index(tmp_path / "a.idx", records, without=[200])

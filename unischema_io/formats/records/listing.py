@@ -24,7 +24,11 @@ from unischema_io.storage.store import Store
 
 _EDGE_BYTES = 2**16
 _SAMPLE_ROWS, _SAMPLE_BYTES = 256, 2**20
+_HEADER_BYTES = 8
+# The sizes of smaller records could add up to a multiple by chance, and their scan is a small part of a read.
+_LEAST_EVEN_BYTES = 1024
 
+Cuts = tuple[list[int], list[int]]  # The start and the rows of each span.
 ScanSpans = Callable[[int, int, Callable[[int, int, int | None], Span]], list[Span]]
 
 
@@ -39,13 +43,13 @@ class FileScan:
     def listing(self, scan_spans: ScanSpans) -> FileListing:
         """The schema is left to `settle`. `notes` has the `Findings`, and whether they are of a sample."""
         options, size = self._options, self._file.size
-        indexed = None if self._is_compressed or options.full_scan else self._indexed_spans()
-        is_sample = options.raw or bool(indexed) or (self._dialect.is_regular and not options.full_scan)
+        foreseen = self._foreseen_spans()
+        is_sample = options.raw or bool(foreseen) or (self._dialect.is_regular and not options.full_scan)
         if self._is_compressed:
             stream = open_stream(self._store, self._file, True)
             spans, origin = [self._span(stream, 0, not is_sample)], Origin.COMPRESSED_FILE
-        elif indexed:
-            spans, origin = indexed, Origin.INDEXED
+        elif foreseen:
+            spans, origin = foreseen, Origin.INDEXED
         else:
             spans, origin = scan_spans(0, size, partial(self._scan_from, not is_sample)), Origin.SCANNED
         findings = self._sample() if is_sample else Findings.joined([span.notes for span in spans])
@@ -97,26 +101,19 @@ class FileScan:
             'Name another format, or get the records unparsed with format_options={"raw": True}.'
         )
 
-    def _indexed_spans(self) -> list[Span] | None:
-        """The spans that a scan would find, from the `.idx` of a large file of images, if its ends agree."""
-        file = self._file
-        if (
-            type(self._dialect) is not MxnetImage
-            or file.size <= 2 * SPAN_BYTES
-            or not file.path.endswith(".rec")
-        ):
+    def _foreseen_spans(self) -> list[Span] | None:
+        """The spans that a scan of a large file would find, if they can be told without one.
+
+        The first and the last are scanned to confirm them, and reading checks each of the others.
+        """
+        size = self._file.size
+        if self._is_compressed or self._options.full_scan or size <= 2 * SPAN_BYTES:
             return None
-        index = self._store.stat(f"{file.path.removesuffix('.rec')}.idx")
-        if index is None:
-            return None
-        content = self._store.read_ranges(index, [(0, index.size)])[0].to_pybytes()
         try:
-            offsets = np.unique(np.array([offset for _, offset in read_index(content, index.path)], np.int64))
-            if not len(offsets) or offsets[0] or offsets[-1] >= file.size:
+            starts, counts = self._even_cuts() if self._dialect.is_regular else self._indexed_cuts()
+            if not starts:
                 return None
-            _, firsts, counts = np.unique(offsets // SPAN_BYTES, return_index=True, return_counts=True)
-            starts = offsets[firsts].tolist()
-            spans = list(map(Span, starts, [*starts[1:], file.size], counts.tolist()))
+            spans = list(map(Span, starts, [*starts[1:], size], counts))
             ends = [spans[0], spans[-1]]
             found = [
                 self._scan_from(False, span.start, (span.start // SPAN_BYTES + 1) * SPAN_BYTES, 0)
@@ -125,6 +122,31 @@ class FileScan:
         except (OverflowError, DecodeError):  # A scan will find the truth, or the damage.
             return None
         return spans if [span[:3] for span in found] == [span[:3] for span in ends] else None
+
+    def _even_cuts(self) -> Cuts:
+        """If the file is a multiple of its first record, and each span begins with a record of that size."""
+        file = self._file
+        width = self._span(RangeStream(self._store, file), 0, False, stop=1).end
+        if not _LEAST_EVEN_BYTES <= width <= SPAN_BYTES or file.size % width:
+            return [], []
+        bounds = np.unique(-(-np.r_[0 : file.size : SPAN_BYTES, file.size] // width))
+        starts = (bounds[:-1] * width).tolist()
+        headers = self._store.read_ranges(file, [(start, _HEADER_BYTES) for start in starts])
+        return (starts, np.diff(bounds).tolist()) if all(map(headers[0].equals, headers)) else ([], [])
+
+    def _indexed_cuts(self) -> Cuts:
+        """From the `.idx` beside a file of images."""
+        file = self._file
+        may_have_one = type(self._dialect) is MxnetImage and file.path.endswith(".rec")
+        index = self._store.stat(f"{file.path.removesuffix('.rec')}.idx") if may_have_one else None
+        if index is None:
+            return [], []
+        content = self._store.read_ranges(index, [(0, index.size)])[0].to_pybytes()
+        offsets = np.unique(np.array([offset for _, offset in read_index(content, index.path)], np.int64))
+        if not len(offsets) or offsets[0] or offsets[-1] >= file.size:
+            return [], []
+        _, firsts, counts = np.unique(offsets // SPAN_BYTES, return_index=True, return_counts=True)
+        return offsets[firsts].tolist(), counts.tolist()
 
 
 def is_compressed(head: np.ndarray, dialect: Dialect) -> bool:

@@ -86,8 +86,9 @@ class RecordReader(ScanningReader):
         for batch in records.batches(projection, block, min(batch_rows, piece.rows)):
             # The engine asks no further once it has its rows.
             if records.record > last or (records.record == last) != (source.position == place.stop):
+                doubt = _UNEVEN if self.dialect.is_regular else _STALE_INDEX
                 raise records.damage(
-                    _STALE_INDEX if place.origin == Origin.INDEXED else "is not where it was listed"
+                    doubt if place.origin == Origin.INDEXED else "is not where it was listed"
                 )
             yield batch
 
@@ -124,6 +125,7 @@ class RecordReader(ScanningReader):
             )
 
 
+_UNEVEN = 'is not where records of one size would put it. Pass format_options={"full_scan": True}'
 _STALE_INDEX = (
     'is not where the .idx file beside it says. Delete that, or pass format_options={"full_scan": True}'
 )
