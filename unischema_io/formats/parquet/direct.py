@@ -29,20 +29,21 @@ class Locator(NamedTuple):
     footer_crc: int | None  # Of the file's footer, which no page's checksum covers.
     # For each column of the file, with a width of 0 if it needs decoding. Or none at all.
     entries: np.ndarray
+    headers: np.ndarray  # Of every page, with its length as the width, if any column needs decoding.
 
     def to_bytes(self) -> bytes:
-        entries = self.entries.tobytes() if self.entries["width"].any() else b""
-        return (self.footer_crc or 0).to_bytes(4, "little") + entries
+        return (self.footer_crc or 0).to_bytes(4, "little") + self.entries.tobytes() + self.headers.tobytes()
 
     @classmethod
     def of(cls, piece: Piece) -> "Locator":
         if piece.locator is None:
-            return cls(None, np.empty(0, ENTRY))
+            return cls(None, np.empty(0, ENTRY), np.empty(0, ENTRY))
         if len(piece.locator) % ENTRY.itemsize != 4 or 4 < len(piece.locator) < ENTRY.itemsize * len(
             piece.file.columns
         ):
             raise pa.ArrowInvalid("its locator in the manifest has the wrong length")
-        return cls(int.from_bytes(piece.locator[:4], "little"), np.frombuffer(piece.locator[4:], ENTRY))
+        entries, count = np.frombuffer(piece.locator[4:], ENTRY), len(piece.file.columns)
+        return cls(int.from_bytes(piece.locator[:4], "little"), entries[:count], entries[count:])
 
 
 def plain_values(column: pa.Array) -> np.ndarray | None:

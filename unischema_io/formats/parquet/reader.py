@@ -1,8 +1,10 @@
 """Reads row groups of any Parquet file."""
 
 import threading
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import cachetools
@@ -15,6 +17,7 @@ from unischema_io.formats.base import FileListing, FormatReader, Piece
 from unischema_io.formats.options import FormatOptions
 from unischema_io.formats.parquet import direct
 from unischema_io.formats.parquet.footer import Footer
+from unischema_io.formats.parquet.headers import check_headers
 from unischema_io.formats.parquet.streaming import ReadAhead
 from unischema_io.storage.base import RangeReader
 from unischema_io.storage.files import DataFile
@@ -105,15 +108,19 @@ class ParquetReader(FormatReader):
         return last[2]
 
     def _decode(self, piece: Piece, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
-        footer = self._footer(piece.file, direct.Locator.of(piece).footer_crc)
+        locator = direct.Locator.of(piece)
+        footer = self._footer(piece.file, locator.footer_crc)
         is_whole = batch_rows >= piece.rows
         ranges = footer.ranges(piece.index, names)
+        fetched = _Fetched(self.store, piece.file, ranges) if is_whole and not self.store.is_local else None
+        if len(locator.headers):
+            read = fetched.parts if fetched else partial(self.store.read_ranges, piece.file)
+            check_headers(locator.headers, ranges, read)
         if self.store.is_local:
             self.store.count(sum(length for _, length in ranges))
             source = self.store.open_input(piece.file)
         else:
-            remote = _Fetched if is_whole else ReadAhead
-            source = pa.PythonFile(remote(self.store, piece.file, ranges), "r")
+            source = pa.PythonFile(fetched or ReadAhead(self.store, piece.file, ranges), "r")
         with source:
             file = pq.ParquetFile(
                 source, metadata=footer.metadata, buffer_size=0 if is_whole else 2**16, **footer.read_options
@@ -123,7 +130,7 @@ class ParquetReader(FormatReader):
                 yield from batches
                 return
             whole = list(batches)
-        del file, batches, source  # Their buffers are several times the size of the rows.
+        del file, batches, source, fetched  # Their buffers are several times the size of the rows.
         yield from whole
 
 
@@ -133,6 +140,15 @@ class _Fetched(RangeReader):
     def __init__(self, store: Store, file: DataFile, ranges: Sequence[tuple[int, int]]) -> None:
         super().__init__(store, file)
         self._ahead = dict(zip(ranges, store.read_ranges(file, ranges), strict=True))
+
+    def parts(self, wanted: Sequence[tuple[int, int]]) -> list[pa.Buffer]:
+        """Each begins in one of the ranges."""
+        ranges = sorted(self._ahead)
+        holders = (ranges[bisect_left(ranges, (start + 1,)) - 1] for start, _ in wanted)
+        return [
+            self._ahead[own][start - own[0] :][:length]
+            for own, (start, length) in zip(holders, wanted, strict=True)
+        ]
 
     def fetch(self, wanted: tuple[int, int]) -> pa.Buffer:
         return self._ahead.pop(wanted, None) or super().fetch(wanted)

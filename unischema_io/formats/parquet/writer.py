@@ -10,6 +10,7 @@ from unischema_io import arrays
 from unischema_io.formats.base import SCHEMA_KEY, FormatWriter
 from unischema_io.formats.parquet import cells, direct
 from unischema_io.formats.parquet.footer import footer_size, leaf_count
+from unischema_io.formats.parquet.headers import may_be_header
 from unischema_io.schema import Unischema
 
 _MB = 2**20
@@ -30,6 +31,7 @@ class ParquetWriter(FormatWriter):
         self._page_bytes = _MB
         self._footers: list[pq.FileMetaData] = []
         self._locators: list[np.ndarray] = []
+        self._headers: list[np.ndarray] = []
 
     def write_piece(self, table: pa.Table) -> None:
         writer = self._writer or self._open(table)
@@ -47,7 +49,9 @@ class ParquetWriter(FormatWriter):
             if table_of_cells is not None and (size := cells.stored_bytes(table_of_cells)) < self._page_bytes:
                 locator[index] = (self._output.tell(), direct.HAS_CELLS + size, 0)  # `finish` completes it.
                 self._output.write(table_of_cells.tobytes())
+        headers, self._sink.headers = np.array(self._sink.headers, direct.ENTRY), []
         self._locators.append(locator)
+        self._headers.append(headers[:0] if locator["width"].all() else headers)
 
     def finish(self) -> list[bytes | None]:
         writer = self._writer or self._open(self._schema.empty_table())
@@ -66,7 +70,8 @@ class ParquetWriter(FormatWriter):
                     locator[index] = (start, width, table_start - start)
                 else:
                     locator[index] = (end - group.num_rows * width, width, crc)
-        return [direct.Locator(footer_crc, entries).to_bytes() for entries in self._locators]
+        pieces = zip(self._locators, self._headers, strict=True)
+        return [direct.Locator(footer_crc, *piece).to_bytes() for piece in pieces]
 
     def _open(self, first: pa.Table) -> pq.ParquetWriter:
         # A small piece gets one page a column, to be read directly. A large one must stream in small pages.
@@ -104,15 +109,20 @@ class ParquetWriter(FormatWriter):
 
 
 class _Tapped:
-    """Passes writes on, and can keep them, since pyarrow does not show the footer's bytes."""
+    """Passes writes on and looks at them, since pyarrow shows neither page headers nor the footer's bytes."""
 
     closed = False
 
     def __init__(self, sink: pa.NativeFile) -> None:
         self._sink = sink
+        self._position = 0
         self.kept: bytearray | None = None
+        self.headers: list[tuple[int, int, int]] = []
 
     def write(self, data: bytes) -> None:
+        if may_be_header(data):
+            self.headers.append((self._position, len(data), zlib.crc32(data)))
+        self._position += len(data)
         self._sink.write(data)
         if self.kept is not None:
             self.kept.extend(data)
