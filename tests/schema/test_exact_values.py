@@ -142,3 +142,14 @@ def test_int96_does_not_wrap_beside_a_file_with_nanoseconds(tmp_path):
     write_int96(tmp_path / "b.parquet", x=np.array(["9999-12-31"], "M8[us]"))
     with pytest.raises(SchemaError, match="cannot be read unchanged"):
         cells(tmp_path)
+
+
+def test_a_time_is_read_in_the_unit_asked_for_or_refused(tmp_path):
+    time = np.datetime64("2020-01-01T00:00:01")
+    for unit in ("ms", "ns"):
+        write_dataset({"x": np.array([time], f"M8[{unit}]")}, tmp_path / unit)
+    for asked, unit in [(np.datetime64, "ms"), ("M8[ms]", "ms"), ("M8[s]", "s"), ("M8[ns]", "ns")]:
+        (found,) = cells(tmp_path / "ms", schema_fields=[UnischemaField("x", asked)])
+        assert found == time and found.dtype == f"M8[{unit}]"
+    with pytest.raises(SchemaError, match="cannot read"):
+        cells(tmp_path / "ns", schema_fields=[UnischemaField("x", "M8[ms]")])

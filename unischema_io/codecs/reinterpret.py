@@ -48,12 +48,14 @@ def reinterpret(stored: UnischemaField, given: UnischemaField) -> UnischemaField
 
 def _in_type_of(given: UnischemaField, stored: UnischemaField) -> UnischemaField:
     """The field that converts the values of `stored`, and refuses one that would change."""
-    if given.dtype_name in (stored.dtype_name, stored.dtype_name.partition("[")[0], "object"):
+    is_same = given.dtype_name in ("object", stored.dtype_name, stored.dtype.name)
+    if is_same or given.numpy_dtype is stored.dtype.type:  # A time without a unit takes the stored one.
         return stored
     before = codec_for(stored)
     column = before.storage_type(stored)
-    # A time's column may be bare counts, which must not be taken for another unit's.
-    if isinstance(before, ScalarCodec | ListCodec) and stored.dtype.kind not in "Mm":
+    # Times that are stored as bare counts must not be taken for counts of another unit.
+    may_be_counts = stored.dtype.kind in "Mm" and not pa.types.is_temporal(column)
+    if isinstance(before, ScalarCodec | ListCodec) and not may_be_counts:
         field = stored._replace(numpy_dtype=given.numpy_dtype, codec=type(before)(column))
     elif isinstance(before, TensorCodec) and {given.dtype.kind, stored.dtype.kind} <= set("biufc"):
         field = stored._replace(numpy_dtype=given.numpy_dtype, codec=ConvertingCodec(stored.dtype.name))
