@@ -18,6 +18,7 @@ from unischema_io.errors import CellError, DatasetError, SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.formats.opening import build_catalog
 from unischema_io.schema import Unischema
+from unischema_io.spark_jobs.overwrites import deferred_overwrites, nothing_written
 from unischema_io.spark_jobs.scans import Scan, plan_scans
 from unischema_io.spark_jobs.spark_frames import ArrowFrame, frame_of_parts
 from unischema_io.spark_jobs.spark_session import cluster_cores, session_settings
@@ -26,7 +27,7 @@ from unischema_io.storage.folder import DatasetFolder, is_note, new_job_id
 from unischema_io.storage.listing import Listing
 from unischema_io.storage.store import Location, open_store
 from unischema_io.writing.checks import check_row_group_size
-from unischema_io.writing.indexing import index_dataset
+from unischema_io.writing.indexing import take_in
 
 
 @contextmanager
@@ -46,7 +47,7 @@ def materialize_dataset(
             spark.createDataFrame(rows, schema.as_spark_schema()).write.parquet(url)
 
     If the block or the check fails, readers ignore the new files and a repair removes them.
-    Spark's own overwrite deletes the old data before it writes, which `write_dataset` never does.
+    An overwrite through `df.write` in the block deletes the old files only once the new ones are published.
     """
     if not isinstance(schema, Unischema):
         raise TypeError(f"schema must be a Unischema, not a {type(schema).__name__}")
@@ -60,24 +61,22 @@ def materialize_dataset(
         "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
     }
     try:
-        with session_settings(spark, settings):
+        with session_settings(spark, settings), deferred_overwrites(spark, folder) as overwrites:
             yield
         if not folder.store.names(folder.root):
-            raise DatasetError(f"Nothing was written to {folder.url}. Give df.write.parquet the same URL.")
+            raise nothing_written(folder)
         _check_shared(spark, folder)
-        check = partial(_check_files, spark, folder, schema)
-        index_dataset(
-            dataset_url,
-            schema,
-            format="parquet",
-            storage_options=storage_options,
-            filesystem=filesystem,
-            check=check,
-        )
+        replaced = {file.path for file in overwrites.replaced}
+        take_in(folder, schema, "parquet", partial(_check_files, spark, folder, schema), replaced)
     except BaseException:
         with suppress(OSError):  # The block's own error matters more.
             _disown_new_files(folder, earlier)
         raise
+    if replaced:
+        job = new_job_id()
+        folder.claim(job, list(overwrites.replaced))  # Readers ignore them from now on, if we die.
+        folder.remove(sorted(replaced))
+        folder.store.delete([folder.metadata("claims", job)])
 
 
 def _disown_new_files(folder: DatasetFolder, earlier: set[str]) -> None:

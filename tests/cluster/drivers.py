@@ -78,6 +78,9 @@ def use_spark_connect(address, folder):
     with spark_jobs.materialize_dataset(spark, f"{folder}/own", SCHEMA):
         spark.read.parquet(f"{folder}/data").write.parquet(f"{folder}/own")
     assert sorted(read_ids(f"{folder}/own")) == list(range(4000))
+    with spark_jobs.materialize_dataset(spark, f"{folder}/own", SCHEMA):  # Its input outlasts the overwrite.
+        spark.read.parquet(f"{folder}/own").where("id < 9").write.parquet(f"{folder}/own", "overwrite")
+    assert sorted(read_ids(f"{folder}/own")) == list(range(9))
 
     vectors = frame.select("id", array_to_vector("x").alias("x"))
     converter = spark_jobs.make_spark_converter(vectors, f"{folder}/cache")

@@ -1,4 +1,6 @@
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from cluster.support import SCHEMA, assert_all_tools_read, point, read_ids
 from strategies import assert_same_cell, random_field, random_rows
@@ -43,8 +45,6 @@ def test_every_field_type_in_any_session_zone(spark, tmp_path):
 
 
 def test_save_modes_and_settings(spark, tmp_path):
-    import pyarrow.parquet as pq
-
     write_dataset([point(0)], tmp_path, SCHEMA)
     before = spark.sql("set").collect()
     for mode, ids, expected in [
@@ -98,6 +98,42 @@ def test_what_was_not_encoded_is_refused(spark, columns, message, tmp_path):
         spark.sql(f"select {columns} from range(0, 1, 1, 1)").write.parquet(url)
     with pytest.raises(DatasetError):
         make_reader(url)
+
+
+@pytest.mark.parametrize("is_ours", [True, False], ids=["dataset", "plain"])
+def test_a_failed_overwrite_leaves_the_old_rows(spark, tmp_path, is_ours):
+    url, write_property = str(tmp_path), vars(type(spark.range(0)))["write"]
+    if is_ours:
+        write_dataset({"id": [0]}, url)
+    else:
+        pq.write_table(pa.table({"id": [0]}), tmp_path / "old.parquet")
+    schema = Unischema("other", [UnischemaField("id", np.str_)])
+    with pytest.raises(Exception, match="broken"), materialize_dataset(spark, url, schema):
+        spark.sql("select string(raise_error('broken')) as id").write.parquet(url, "overwrite")
+    with pytest.raises(SchemaError), materialize_dataset(spark, url, schema):
+        spark.sql("select 1.5 as id").write.mode("OVERWRITE").option("path", f"file:{url}/").save()
+    assert [row.id for row in make_reader(url)] == [0]
+    assert vars(type(spark.range(0)))["write"] is write_property
+
+    with materialize_dataset(spark, url, schema):
+        spark.sql("select 'new' as id").write.mode("overwrite").parquet(url)
+    assert [row.id for row in make_reader(url)] == ["new"]
+    assert pq.read_table(url).to_pydict() == {"id": ["new"]}
+    assert verify_dataset(url).ok
+
+
+def test_overwrites_of_partitions_keep_the_others(spark, tmp_path):
+    url = str(tmp_path / "data")
+    write_dataset({"id": [0, 1, 2], "key": [0, 1, 2]}, url, partition_by="key")
+    with materialize_dataset(spark, url, make_reader(url).schema):
+        write = spark.sql("select 10L as id, 0L as key").write.options(partitionOverwriteMode="dynamic")
+        write.parquet(url, "overwrite", "key", "gzip")
+        spark.sql("select 11L as id").write.mode("overwrite").parquet(f"{url}/key=1")
+        for _ in range(2):
+            spark.sql("select 5L as id").write.mode("overwrite").parquet(f"{url}-beside")
+    assert sorted((row.key, row.id) for row in make_reader(url)) == [(0, 10), (1, 11), (2, 2)]
+    assert sorted(pq.read_table(url)["id"].to_pylist()) == [2, 10, 11]
+    assert len(pq.read_table(f"{url}-beside")) == 1
 
 
 def test_writing_elsewhere_is_an_error(spark, tmp_path):

@@ -1,7 +1,7 @@
 """Takes files that another tool wrote into a dataset's manifest, where they lie."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -47,7 +47,6 @@ def index_dataset(
     format: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
     filesystem: Any = None,
-    check: Callable[[list[DataFile]], None] | None = None,
 ) -> WriteSummary:
     """Make the manifest match the folder, or give a folder its first manifest. No data file is changed.
 
@@ -60,14 +59,23 @@ def index_dataset(
         format: by default the dataset's, else the one that the files' extension names.
         storage_options: passed to fsspec.
         filesystem: an fsspec or pyarrow file system to use instead.
-        check: called with the files that are about to be taken in. If it raises, nothing changes.
     """
-    folder = DatasetFolder(*open_store(url, storage_options, filesystem))
+    return take_in(DatasetFolder(*open_store(url, storage_options, filesystem)), schema, format)
+
+
+def take_in(
+    folder: DatasetFolder,
+    schema: Unischema | None,
+    format: str | None,
+    check: Callable[[list[DataFile]], None] | None = None,
+    replaced: Collection[str] = (),
+) -> WriteSummary:
+    """`check` sees the new files first, and may raise. The `replaced` paths count as gone."""
     store, job = folder.store, new_job_id()
     while True:
         head = folder.latest()
         manifest = Manifest(folder, head, head.description) if head and head.description else None
-        kept, files = _compare(folder, manifest)
+        kept, files = _compare(folder, manifest, replaced)
         is_intact = manifest is not None and len(kept) == len(manifest.files)
         if (
             is_intact
@@ -89,7 +97,7 @@ def index_dataset(
             check([each.file for each in found])
 
         entries = added = [each.entry(folder.root) for each in found]
-        if manifest and not is_intact:
+        if manifest and kept and not is_intact:
             entries = [manifest.entries[manifest.position[file.path]] for file in kept] + added
             tables.insert(0, manifest.read_pieces(store, kept, None).drop_columns("file"))
         commit = folder.publish(job, head, description, entries, concat_pieces(tables), replace=not is_intact)
@@ -119,10 +127,12 @@ class _Inspected:
         )
 
 
-def _compare(folder: DatasetFolder, manifest: Manifest | None) -> tuple[list[DataFile], list[DataFile]]:
+def _compare(
+    folder: DatasetFolder, manifest: Manifest | None, replaced: Collection[str]
+) -> tuple[list[DataFile], list[DataFile]]:
     """The manifest's files that are as they were, and the files to take in."""
     store = folder.store
-    present = {file.path: file for file in store.walk(folder.root).files}
+    present = {file.path: file for file in store.walk(folder.root).files if file.path not in replaced}
     if folder.root in present:
         raise DatasetError(f"{folder.url} is a file. Index the folder that holds it.")
     kept, changed, gone = [], [], []
@@ -135,7 +145,7 @@ def _compare(folder: DatasetFolder, manifest: Manifest | None) -> tuple[list[Dat
             kept.append(file)
         else:
             changed.append(found)
-    if gone:
+    if gone := [path for path in gone if path not in replaced]:
         _log.warning("Dropping %s from the manifest: not found", describe_paths(store, gone))
     others = folder.split_by_owner([file for file in present.values() if not is_note(file.path, entries)])[1]
     return kept, with_partitions(changed + others, folder.root)
