@@ -5,6 +5,7 @@
 #   make test-oldest [ARGS="-k pad"]
 #   make test-install
 #   make soak [MINUTES=20] [SEED=0]
+#   make fuzz [SECONDS=600] [TARGETS="jpeg threads"]
 #   make lint
 #   make docs
 #   make dist
@@ -14,6 +15,7 @@ PYTHON ?= python3
 ENGINE ?= local
 MINUTES ?= 20
 SEED ?= 0
+SECONDS ?= 600
 
 BIN := .venv/bin
 DONE := .venv/stamps
@@ -36,7 +38,7 @@ ifeq ($(origin NEEDS_$(ENGINE)),undefined)
 $(error ENGINE is "$(ENGINE)"; use local, spark or dask)
 endif
 
-.PHONY: demo test test-oldest test-install soak docs dist lint bench build java chromium
+.PHONY: demo test test-oldest test-install soak fuzz docs dist lint bench build java chromium clang
 .NOTPARALLEL:
 
 demo: build $(DONE)/extra-demo $(NEEDS_$(ENGINE))
@@ -62,6 +64,9 @@ docs: $(DONE)/extra-docs
 soak: build $(DONE)/extra-test
 	@$(BIN)/python -m soak --minutes $(MINUTES) --seed $(SEED)
 
+fuzz: clang build $(DONE)/extra-fuzz
+	@$(BIN)/python -m fuzz --seconds $(SECONDS) $(TARGETS)
+
 # An sdist, and from it a wheel that holds this system's image libraries.
 dist: $(DONE)/packaging
 	@scripts/system-packages.sh "$(PYTHON)"
@@ -76,14 +81,14 @@ lint: build $(DONE)/extra-test $(DONE)/extra-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror $(filter %.cpp %.h,$(NATIVE))
+	$(BIN)/clang-format --dry-run --Werror $(filter %.cpp %.h,$(NATIVE)) fuzz/planted.cpp
 
 bench: java build $(DONE)/extra-bench
 	@$(BIN)/python -m benchmarks $(WORKLOADS) $(ARGS)
 
 build: $(BUILT)
 
-java chromium:
+java chromium clang:
 	@scripts/system-packages.sh "$(PYTHON)" $@
 
 $(DONE)/venv:

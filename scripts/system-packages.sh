@@ -1,6 +1,6 @@
 #!/bin/sh
-# Usage: system-packages.sh PYTHON [java|chromium]
-# Installs the Debian packages that the build (and Spark, or the browser test) lack here, or prints the line that does.
+# Usage: system-packages.sh PYTHON [java|chromium|clang]
+# Installs the Debian packages that the build (and Spark, the browser test or fuzzing) lack, or prints the line that does.
 set -eu
 python=$1
 missing=
@@ -26,6 +26,10 @@ if [ "${2:-}" = java ]; then
     need default-jre-headless "${JAVA_HOME:+$JAVA_HOME/bin/}java" -version
 elif [ "${2:-}" = chromium ]; then
     need chromium sh -c 'command -v chromium || command -v chromium-browser'
+elif [ "${2:-}" = clang ]; then
+    need clang clang++ --version
+    need libclang-rt-dev sh -c 'test -f "$(clang++ -print-file-name="libclang_rt.tsan-$(uname -m).so")"'
+    need llvm sh -c 'command -v llvm-symbolizer'
 fi
 [ -n "$missing" ] || exit 0
 
