@@ -4,6 +4,7 @@ namespace unischema {
 void bind_catching(nanobind::module_& module);
 void bind_checksum(nanobind::module_& module);
 void bind_colour(nanobind::module_& module);
+void bind_footer(nanobind::module_& module);
 void bind_gather(nanobind::module_& module);
 void bind_images(nanobind::module_& module);
 void bind_order(nanobind::module_& module);
@@ -17,6 +18,7 @@ NB_MODULE(_native, module) {
   unischema::bind_catching(module);
   unischema::bind_checksum(module);
   unischema::bind_colour(module);
+  unischema::bind_footer(module);
   unischema::bind_gather(module);
   unischema::bind_images(module);
   unischema::bind_order(module);
