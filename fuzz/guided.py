@@ -14,7 +14,7 @@ _INSTRUMENTED += ["unischema_io.readers.planning", "unischema_io.datasets.builds
 
 
 def main(seconds: str, *only: str) -> None:
-    """A crash or a hang ends the process. An exception is saved, once for each place, and the search goes on."""
+    """A crash or a hang ends the process. An exception is saved, once a place, and the search goes on."""
     with atheris.instrument_imports(include=_INSTRUMENTED, enable_loader_override=False):
         from fuzz.mutants import findings_of
         from fuzz.targets import TARGETS, attempt

@@ -27,7 +27,7 @@ def load_native(sanitizer: str) -> None:
 
 
 def with_tight_input(function: Callable) -> Callable:
-    """Bytes to parse are mostly a slice of something larger, where an overrun would not show. So copy them."""
+    """Copies the bytes to parse: mostly they are a slice of something larger, where no overrun shows."""
 
     def call(*arguments: Any, **named: Any) -> Any:
         data = arguments[0] if arguments else None

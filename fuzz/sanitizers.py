@@ -1,4 +1,4 @@
-"""Builds the native module with sanitizers, apart from the normal build, and starts Python with their runtime."""
+"""Builds the native module with sanitizers, apart from the normal build, and starts Python under them."""
 
 import importlib.util
 import os

@@ -1,4 +1,4 @@
-"""Every threaded path into the native code, for ThreadSanitizer. Each read must equal one on a single thread."""
+"""Every threaded path into the native code, for ThreadSanitizer. A read must equal one without threads."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor

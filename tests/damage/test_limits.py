@@ -1,4 +1,4 @@
-"""Small files that claim or unpack to too much. One process reads them all, under caps on memory and CPU time."""
+"""Small files that claim or unpack to too much. One process reads them, with caps on memory and CPU time."""
 
 import gzip
 import io

@@ -1,5 +1,6 @@
 """The text files that go with MXNet's records: a `.lst` of images, and the `.idx` of a `.rec`."""
 
+import io
 import posixpath
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -49,7 +50,7 @@ def read_index(content: bytes, url: str) -> list[tuple[str, int]]:
 
 
 def _lines(content: bytes) -> list[tuple[int, str]]:
-    lines = content.decode("utf-8-sig", "surrogateescape").split("\n")
+    lines = io.StringIO(content.decode("utf-8-sig", "surrogateescape"), newline=None)
     return [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
 
 

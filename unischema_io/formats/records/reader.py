@@ -59,6 +59,11 @@ class RecordReader(ScanningReader):
             shared = Unischema("records", self.dialect.infer(others, any(each.notes[1] for each in found)))
         else:
             shared = next(iter(carried.values()))
+        if others.records and not shared.fields:
+            raise DecodeError(
+                f"The {self.dialect.name} records have no features to read. Name another format, or get "
+                'the records unparsed with format_options={"raw": True}.'
+            )
         stored = {text: _stored_form(schema) for text, schema in {**carried, "": shared}.items()}
         settled = []
         for each, own in zip(found, findings, strict=True):

@@ -29,9 +29,10 @@ def read_header(lines: Lines, options: CsvOptions) -> Layout:
     if hint := _EXCEL_HINT.fullmatch(first.text(0).tobytes()):
         delimiter = hint[1].decode() if delimiter == DETECT else delimiter
         lines.skip_rows(framing, 1)
+    above = 0 if index in (None, DETECT) else index
     if delimiter == DETECT and lines.url.lower().removesuffix(".gz").endswith((".tsv", ".tab")):
         delimiter = "\t"
-    above = 0 if index in (None, DETECT) else index
+        _check_has_tabs(lines, framing, above)
     if delimiter == DETECT:
         delimiter = _detect_delimiter(lines, framing, above)
     framing = framing._replace(delimiter=delimiter)
@@ -94,6 +95,19 @@ def _detect_delimiter(lines: Lines, framing: Framing, above: int) -> str:
     in_header = [each for each, sample in samples.items() if sample and len(sample[0]) > 1]
     widest = sorted(splitting, key=lambda each: -_usual_width(samples[each]))
     return next(iter(fitting or widest or in_header), ",")
+
+
+def _check_has_tabs(lines: Lines, framing: Framing, above: int) -> None:
+    """A file that only has the name of a TSV file would be read as one column."""
+    for each in ("\t", ",", ";", "|"):
+        widths = set(map(len, _sample(lines, framing._replace(delimiter=each))[above:]))
+        if each == "\t" and widths != {1}:
+            return
+        if len(widths) == 1 and widths != {1}:
+            raise DecodeError(
+                f"{lines.url} has no tabs, but {each!r} cuts its rows evenly. Name the delimiter, as in "
+                f'format_options={{"delimiter": {each!r}}}, or "\\t" if it has one column.'
+            )
 
 
 def _check_is_header(lines: Lines, framing: Framing, sample: _Sample) -> None:
