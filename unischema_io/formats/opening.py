@@ -22,6 +22,7 @@ from unischema_io.schema import Unischema
 from unischema_io.storage.files import DataFile
 from unischema_io.storage.listing import Listing
 from unischema_io.storage.partitions import infer_partition_field
+from unischema_io.storage.paths import name_of
 from unischema_io.storage.store import Store
 
 _VAST = 2**50
@@ -67,9 +68,12 @@ def build_catalog(
                 stored.update((store.url(file.path), each.schema) for file, each in pairs)
             else:
                 declared[store.url(listing.root)] = listing.schema
-            listing = replace(
-                listing, files=[replace(f, columns=tuple(each.schema.names)) for f, each in pairs]
-            )
+            schemas = {id(each.schema): each.schema for each in found}  # Most files share one.
+            names = {key: tuple(schema.names) for key, schema in schemas.items()}
+            files = [
+                DataFile(f.path, f.size, f.version, f.partition, names[id(each.schema)]) for f, each in pairs
+            ]
+            listing = replace(listing, files=files)
             table = _piece_table(found)
             digests += [each.digest for each in found]
         else:
@@ -137,7 +141,7 @@ def _format_of(store: Store, listings: Sequence[Listing]) -> str:
     examples = {}
     for listing in listings:
         if listing.manifest is None:
-            examples.update({format_of(file.path): file.path for file in listing.files})
+            examples.update(_example_of_each_format(listing.files))
         else:
             examples[listing.manifest.format] = listing.root
             try:
@@ -151,10 +155,15 @@ def _format_of(store: Store, listings: Sequence[Listing]) -> str:
     return next(iter(examples))
 
 
+def _example_of_each_format(files: Sequence[DataFile]) -> dict[str, str]:
+    by_ending = {name_of(file.path).partition(".")[2]: file.path for file in files}
+    return {format_of(path): path for path in by_ending.values()}
+
+
 def _without_companions(listing: Listing, format: str | None) -> Listing:
     if listing.manifest is not None:
         return listing
-    formats = {format} if format else {format_of(file.path) for file in listing.files}
+    formats = {format} if format else _example_of_each_format(listing.files)
     endings = tuple(ending for name in formats for ending in reader_for(name).companions)
     files = [file for file in listing.files if not file.path.endswith(endings)]
     return replace(listing, files=files or listing.files)

@@ -91,6 +91,12 @@ class Store(ABC):
             for (start, length), span in zip(ranges, span_of, strict=True)
         ]
 
+    def read_tail(self, file: DataFile, length: int) -> bytearray:
+        """The file's last bytes, or all of a shorter one."""
+        tail = bytearray(min(length, file.size))
+        self._fill(file, [(file.size - len(tail), memoryview(tail))] if tail else [])
+        return tail
+
     def open_input(self, file: DataFile) -> pa.NativeFile:
         """A seekable stream over the file."""
         return pa.PythonFile(RangeReader(self, file), mode="r")

@@ -79,8 +79,7 @@ class Manifest:
 
 def tail_checksum(store: Store, file: DataFile) -> int:
     """Tells a copy of an adopted file from a rewritten one: its end holds the footer."""
-    length = min(file.size, _TAIL_BYTES)
-    return zlib.crc32(store.read_ranges(file, [(file.size - length, length)])[0])
+    return zlib.crc32(store.read_tail(file, _TAIL_BYTES))
 
 
 def is_unchanged(store: Store, entry: Entry, found: DataFile) -> bool:

@@ -1,14 +1,14 @@
 """What a Parquet footer says of a file: its columns, and its row groups' sizes and statistics."""
 
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from unischema_io._native import call_catching
+from unischema_io._native import call_catching, skim_footer
 from unischema_io.errors import DecodeError
 from unischema_io.formats.base import FileListing
 from unischema_io.formats.parquet import int96
@@ -33,55 +33,89 @@ def footer_size(tail: pa.Buffer | bytearray) -> int:
     return int.from_bytes(tail[-8:-4], "little") + 8
 
 
+class ChunkSizes(NamedTuple):
+    num_values: int
+    total_uncompressed_size: int
+    total_compressed_size: int
+    data_page_offset: int
+    dictionary_page_offset: int
+
+
+class _Columns(NamedTuple):
+    """What all files have in common whose footers say `described` of their schema."""
+
+    described: bytes
+    schema: pa.Schema | None  # None if it depends on the values.
+    leaves: int
+    row_bytes: int  # Of the columns that have one value of one width in each row.
+    varying: list[tuple[int, int | None]]  # The others, each with its values' width if they have one.
+
+
+class _Parsed(NamedTuple):
+    metadata: pq.FileMetaData
+    schema: pa.Schema
+    read_options: Mapping[str, Any]
+
+
 class Footer:
+    """pyarrow parses it on first need. For a listing that is only when the schema is not the last file's."""
+
+    _last_columns: ClassVar[_Columns | None] = None
+    _parsed: _Parsed | None = None
+
     def __init__(self, store: Store, file: DataFile, crc: int | None, drops_nanoseconds: bool) -> None:
-        tail = _read_tail(store, file, _TAIL_BYTES)
-        if tail[-4:].to_pybytes() != b"PAR1":
+        tail = store.read_tail(file, _TAIL_BYTES)
+        self.size = footer_size(tail)
+        if tail[-4:] != b"PAR1" or self.size > file.size:
             raise DecodeError(
                 f"{store.url(file.path)} is not a Parquet file, or was cut off. "
                 "Remove it, or name the files to read with a glob such as '*.parquet'."
             )
-        self.size = footer_size(tail)
         if self.size > len(tail):
-            tail = _read_tail(store, file, self.size)
-        tail = tail[-self.size :]
-        self._digest = zlib.crc32(tail)
+            tail = store.read_tail(file, self.size)
+        self._content = bytes(tail[-self.size :])
+        self._digest = zlib.crc32(self._content)
         if crc not in (None, self._digest):
             raise DecodeError(
                 f"{store.url(file.path)} is damaged: its footer is not the one that was written."
             )
-        parsed = pq.ParquetFile(pa.BufferReader(tail), **READ_OPTIONS)
-        self.metadata, self.read_options = parsed.metadata, READ_OPTIONS
-        # A file with a CRC is ours, and has no INT96.
-        if crc is None and not drops_nanoseconds and int96.has_nanoseconds(store, file, self.metadata):
-            self.read_options = {**READ_OPTIONS, "coerce_int96_timestamp_unit": "ns"}
-            parsed = pq.ParquetFile(pa.BufferReader(tail), **self.read_options)
-        self.schema = parsed.schema_arrow
         self._store, self._file = store, file
+        self._is_in_microseconds = drops_nanoseconds or crc is not None  # Our own files have no INT96.
+
+    @property
+    def metadata(self) -> pq.FileMetaData:
+        return self._parse().metadata
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._parse().schema
+
+    @property
+    def read_options(self) -> Mapping[str, Any]:
+        return self._parse().read_options
 
     def listing(self) -> FileListing:
         # The file's own row count is not used: some writers leave it at 0.
-        rows = [group.num_rows for group in self._groups()]
-        row_bytes, varying = 0, []
-        for index, leaf in enumerate(self.metadata.schema):
-            width = _WIDTHS.get(
-                leaf.physical_type, leaf.length if leaf.physical_type != "BYTE_ARRAY" else None
-            )
-            if width is None or leaf.max_repetition_level:
-                varying.append((index, width))
-            else:
-                row_bytes += width
+        described, groups = self._ask(skim_footer, self._content)
+        columns = Footer._last_columns
+        if columns is None or columns.described != described:
+            columns = Footer._last_columns = self._columns(described)
         longest: dict[int, int] = {}
-        sizes = []
-        for number, group in enumerate(self._groups()):
-            size = group.num_rows * row_bytes
-            for index, width in varying:
-                chunk = self._ask(group.column, index)
+        rows, sizes, step = [], [], len(ChunkSizes._fields)
+        for number, group in enumerate(groups):
+            numbers = memoryview(group).cast("q")
+            if len(numbers) < 2 + step * columns.leaves:
+                raise self._damaged(f"row group {number} lacks a column")
+            size = numbers[0] * columns.row_bytes
+            for index, width in columns.varying:
+                chunk = ChunkSizes(*numbers[2 + step * index :][:step])
                 if width is None and _may_hide_long_cells(chunk):
                     width = longest[index] = longest.get(index) or 8 + self._longest_entry(number, index)
                 size += max(chunk.total_uncompressed_size, chunk.num_values * (width or 8))
-            sizes.append(max(size, group.total_byte_size))
-        return FileListing(self.schema, rows, sizes, [None] * len(rows), self._digest)
+            rows.append(numbers[0])
+            sizes.append(max(size, numbers[1]))
+        schema = self.schema if columns.schema is None else columns.schema
+        return FileListing(schema, rows, sizes, [None] * len(rows), self._digest)
 
     def ranges(self, row_group: int, columns: Sequence[str]) -> list[tuple[int, int]]:
         """Where these columns of a row group lie, as (start, length)."""
@@ -103,6 +137,36 @@ class Footer:
             "max": pa.array([high for _, high in bounds], kind),
             "nulls": pa.array([s.null_count if s and s.has_null_count else None for s in found], pa.int64()),
         }
+
+    def _parse(self) -> _Parsed:
+        if self._parsed is None:
+            parsed = self._parse_with(READ_OPTIONS)
+            if not self._is_in_microseconds and int96.has_nanoseconds(
+                self._store, self._file, parsed.metadata
+            ):
+                parsed = self._parse_with({**READ_OPTIONS, "coerce_int96_timestamp_unit": "ns"})
+            self._parsed = parsed
+        return self._parsed
+
+    def _parse_with(self, options: Mapping[str, Any]) -> _Parsed:
+        try:
+            file = pq.ParquetFile(pa.BufferReader(self._content), **options)
+            return _Parsed(file.metadata, file.schema_arrow, options)
+        except (ValueError, OSError, pa.ArrowNotImplementedError) as error:
+            raise self._damaged(error) from error
+
+    def _columns(self, described: bytes) -> _Columns:
+        row_bytes, varying = 0, []
+        for index, leaf in enumerate(self.metadata.schema):
+            width = _WIDTHS.get(
+                leaf.physical_type, leaf.length if leaf.physical_type != "BYTE_ARRAY" else None
+            )
+            if width is None or leaf.max_repetition_level:
+                varying.append((index, width))
+            else:
+                row_bytes += width
+        schema = None if int96.leaves_in_doubt(self.metadata) else self.schema
+        return _Columns(described, schema, self.metadata.num_columns, row_bytes, varying)
 
     def _bounds(self, found: pq.Statistics, kind: pa.DataType) -> tuple[Any, Any]:
         raw = found.min_raw, found.max_raw
@@ -141,9 +205,10 @@ class Footer:
         try:
             return call_catching(function, arguments)
         except ValueError as error:
-            raise DecodeError(
-                f"{self._store.url(self._file.path)} is damaged in its footer: {error}"
-            ) from None
+            raise self._damaged(error) from None
+
+    def _damaged(self, reason: object) -> DecodeError:
+        return DecodeError(f"{self._store.url(self._file.path)} is damaged in its footer: {reason}")
 
     def _groups(self) -> Iterator[pq.RowGroupMetaData]:
         return map(self.metadata.row_group, range(self.metadata.num_row_groups))
@@ -156,17 +221,12 @@ class Footer:
         return leaves
 
 
-def _read_tail(store: Store, file: DataFile, size: int) -> pa.Buffer:
-    size = min(size, file.size)
-    return store.read_ranges(file, [(file.size - size, size)])[0]
-
-
 def _first_byte(chunk: pq.ColumnChunkMetaData) -> int:
     # Some writers give a dictionary offset of 0 for "none".
     return int(min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset))
 
 
-def _may_hide_long_cells(chunk: pq.ColumnChunkMetaData) -> bool:
+def _may_hide_long_cells(chunk: ChunkSizes) -> bool:
     """Whether a dictionary has so few entries, going by its indexes, that they may be long."""
     if not chunk.dictionary_page_offset or not chunk.num_values:
         return False

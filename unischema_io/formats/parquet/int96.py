@@ -20,12 +20,15 @@ from unischema_io.storage.store import Store
 _OF_SPARK = b"org.apache.spark."  # It has only microseconds.
 
 
+def leaves_in_doubt(metadata: pq.FileMetaData) -> tuple[int, ...]:
+    leaves = tuple(index for index, leaf in enumerate(metadata.schema) if leaf.physical_type == "INT96")
+    return () if any(key.startswith(_OF_SPARK) for key in metadata.metadata or ()) else leaves
+
+
 def has_nanoseconds(store: Store, file: DataFile, metadata: pq.FileMetaData) -> bool:
     """To find out, it reads these columns."""
-    leaves = tuple(index for index, leaf in enumerate(metadata.schema) if leaf.physical_type == "INT96")
-    if not leaves or any(key.startswith(_OF_SPARK) for key in metadata.metadata or ()):
-        return False
-    return _scan(store, file, metadata, leaves)
+    leaves = leaves_in_doubt(metadata)
+    return bool(leaves) and _scan(store, file, metadata, leaves)
 
 
 @cachetools.cached(

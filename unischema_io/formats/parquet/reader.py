@@ -49,7 +49,8 @@ class ParquetReader(FormatReader):
         self._last_described: tuple[Sequence[str], pa.Schema, _Described] | None = None
 
     def list_pieces(self, file: DataFile) -> FileListing:
-        return self._footer(file).listing()
+        # On a local disk, keeping thousands of footers costs more than reading one again.
+        return (self._footer.__wrapped__ if self.store.is_local else self._footer)(file).listing()
 
     def statistics(self, file: DataFile, column: str) -> Mapping[str, pa.Array]:
         return self._footer(file).statistics(column)
