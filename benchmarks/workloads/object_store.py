@@ -1,6 +1,7 @@
-"""The JPEG and table jobs from SeaweedFS on loopback, behind a proxy that adds 30 ms to each request.
-
-A real store has cores of its own, so the CPU time of the server and the proxy is taken off each pass.
+"""The JPEG and table jobs from SeaweedFS on loopback, behind a proxy that adds 30 ms to each request. A real
+store has cores of its own, so the CPU time of the server and the proxy is taken off each pass. One epoch of
+these inputs is so short that the round trips before the first batch weigh much, so eight epochs without a
+cache are timed too.
 """
 
 import os
@@ -18,7 +19,7 @@ from benchmarks.measures import Batch, epoch_of_batches
 from benchmarks.model import CORES, Contender, Pass, Setup, Source, Target, Workload
 from benchmarks.workloads import jpeg, table
 
-DELAY = 0.030
+DELAY, EPOCHS = 0.030, 8
 
 
 def start_store(setup: Setup) -> tuple[Any, Any]:
@@ -37,8 +38,10 @@ def uploaded(dataset: Callable[[Setup], Source], setup: Setup) -> Source:
     if "store" not in setup.shared:
         setup.shared["store"] = start_store(setup)
     (server, proxy), source = setup.shared["store"], dataset(setup)
-    url = f"s3://{server.bucket}/{Path(source.url).name}"
-    s3fs.S3FileSystem(**server.options).put(source.url, url, recursive=True)
+    url, fs = f"s3://{server.bucket}/{Path(source.url).name}", s3fs.S3FileSystem(**server.options)
+    if not fs.exists(url):
+        # In parts, or of a type that it takes for compressible, SeaweedFS would gzip the files.
+        fs.put(source.url, url, recursive=True, chunksize=2**30, ContentType="image/jpeg")
     return replace(
         source, url=url, options={"storage_options": proxy.options}, server_pids=[server.pid, os.getpid()]
     )
@@ -57,18 +60,23 @@ def less_the_servers_cpu(run: Callable[[Source], Iterable[Batch]], source: Sourc
     return Pass(whole.rows, whole.seconds - taken_off, note)
 
 
-def pair(
-    name: str, run: Callable[[Source], Iterable[Batch]], dataset: Callable[[Setup], Source]
-) -> list[Contender]:
-    return [
-        Contender(f"{name}-s3", run, partial(uploaded, dataset), "ours", [*OURS, "s3fs"]),
-        Contender(f"{name}-local", run, dataset, "ours", OURS),
-    ]
+def repeated(dataset: Callable[[Setup], Source], epochs: int, setup: Setup) -> Source:
+    once = dataset(setup)
+    return replace(
+        once, rows=once.rows * epochs, key_sum=once.key_sum * epochs, digest=once.digest * epochs % 2**64
+    )
 
 
-WORKLOAD = Workload(
-    "Object store",
-    less_the_servers_cpu,
-    [*pair("jpeg", jpeg.ours, PHOTOS.dataset), *pair("table", table.ours, clicks.dataset)],
-    [Target(f"{name}-s3", [f"{name}-local"], 0.8, limit=f"{name}-local") for name in ("jpeg", "table")],
-)
+contenders, targets = [], []
+for label, run, dataset in [("JPEG", jpeg.ours, PHOTOS.dataset), ("table", table.ours, clicks.dataset)]:
+    for epochs in (1, EPOCHS):
+        name = label.lower() + "-long" * (epochs > 1)
+        job, local = partial(run, num_epochs=epochs), partial(repeated, dataset, epochs)
+        contenders += [
+            Contender(f"{name}-s3", job, partial(uploaded, local), "ours", [*OURS, "s3fs"]),
+            Contender(f"{name}-local", job, local, "ours", OURS, title="the local disk"),
+        ]
+        words = label + f", {epochs} epochs" * (epochs > 1)
+        targets.append(Target(f"{name}-s3", [f"{name}-local"], 0.8, limit="", label=words, charted=False))
+
+WORKLOAD = Workload("Object store", less_the_servers_cpu, contenders, targets)
