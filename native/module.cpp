@@ -8,6 +8,7 @@ void bind_footer(nanobind::module_& module);
 void bind_gather(nanobind::module_& module);
 void bind_images(nanobind::module_& module);
 void bind_order(nanobind::module_& module);
+void bind_plain(nanobind::module_& module);
 void bind_records(nanobind::module_& module);
 void bind_text(nanobind::module_& module);
 void bind_strings(nanobind::module_& module);
@@ -22,6 +23,7 @@ NB_MODULE(_native, module) {
   unischema::bind_gather(module);
   unischema::bind_images(module);
   unischema::bind_order(module);
+  unischema::bind_plain(module);
   unischema::bind_records(module);
   unischema::bind_text(module);
   unischema::bind_strings(module);

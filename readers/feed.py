@@ -1,10 +1,12 @@
 """Loads planned windows ahead of their use, and hands out their rows in the planned order."""
 
+from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate
 from typing import Protocol, TypeVar
 from weakref import WeakSet
 
@@ -36,6 +38,8 @@ class Rows(Protocol):
 
 class RowFeed(Protocol):
     """Hands out the rows of planned steps. `Feed` says what the methods do."""
+
+    def steps_together(self, sizes: list[int]) -> int: ...
 
     def claim(self, count: int) -> Callable[[], pa.RecordBatch]: ...
 
@@ -144,6 +148,13 @@ class Feed:
         self._cohort: object = None
         self._streams: dict[int, tuple[Stream, Future[None] | None]] = {}
         self._columns = Columns(source.columns)
+
+    def steps_together(self, sizes: list[int]) -> int:
+        """How many of these steps to claim at once. Rows of two large windows would be copied twice."""
+        window = self._loaded[0] if self._loaded else None
+        if window is None or not window.rows.copies or window.stop < 2 * sum(sizes):
+            return len(sizes)
+        return max(1, bisect_right(list(accumulate(sizes)), window.stop - window.start))
 
     def claim(self, count: int) -> Callable[[], pa.RecordBatch]:
         """Reserve the next rows. The function returned waits for them, and copies them into a new batch."""

@@ -91,6 +91,8 @@ class Prefetcher:
         wanted_bytes = max(_BLOCK_BYTES, done.columns * _COLUMN_BYTES)
         block_bytes = min(wanted_bytes, self._budget.prefetch_bytes / (most_blocks + 1))
         block_seconds = max(_BLOCK_SECONDS, done.columns * _COLUMN_SECONDS)
+        if 2 * steps < self._block_steps and done.seconds < block_seconds and done.bytes < block_bytes:
+            return  # A block that was cut short shows mostly its fixed costs.
         affordable = min(block_bytes / step_bytes, block_seconds * steps / max(done.seconds, 1e-6))
         fitting = max(1, min(int(affordable), _GROWTH * max(steps, self._block_steps)))
         self._block_steps = 2 ** (fitting.bit_length() - 1)  # Blocks of equal size reuse each other's memory.
@@ -102,6 +104,7 @@ class Prefetcher:
         while self._stretch is not None and len(self._running) < self._in_flight:
             plan, first, last = self._stretch
             task = _cut_task(plan, first, min(last, first + self._block_steps))
+            del task.sizes[self._feed.steps_together(task.sizes) :]
             self._running.append(self._pool.compute(self._work, self._feed.claim(sum(task.sizes)), task))
             first += len(task.sizes)
             self._stretch = Stretch(plan, first, last) if first < last else next(self._stretches, None)

@@ -28,6 +28,7 @@ from unischema_io.readers.pool import Pool
 from unischema_io.readers.skipping import Skipper
 
 ROW_ID = pa.field("row id", pa.int64(), nullable=False)
+_WORTH_A_THREAD_BYTES = 2**18  # Threads that test less of a piece mostly wait for the GIL.
 _PICKS_BELOW = 4  # Where fewer than one row in this many is kept, the format is asked for those alone.
 
 
@@ -203,8 +204,10 @@ class Selection:
             if piece in self._masks:
                 self._masks[piece] = mask
 
-        with Pool.for_options(self._options, self._catalog.store.is_local) as pool:
-            pool.read_each(count, unsure.tolist(), self._budget.limit // 2 // self._test_bytes(unsure))
+        size, is_local = self._test_bytes(unsure), self._catalog.store.is_local
+        is_brief = is_local and self._catalog.reader.is_columnar and size < _WORTH_A_THREAD_BYTES
+        with Pool(0, False) if is_brief else Pool.for_options(self._options, is_local) as pool:
+            pool.read_each(count, unsure.tolist(), self._budget.limit // 2 // size)
         return counts
 
     def _test_bytes(self, pieces: np.ndarray) -> int:

@@ -66,6 +66,9 @@ class GlobalFeed:
         self._picks = self._pick(stretches, max(1, size // (row_bytes + _INDEX_BYTES)))
         self._loads: deque[_Load] = deque()
 
+    def steps_together(self, sizes: list[int]) -> int:
+        return len(sizes)
+
     def claim(self, count: int) -> Callable[[], pa.RecordBatch]:
         ranges = list(claim_ranges(self._loads, count, self._load_next))
         return lambda: self._collect(ranges)

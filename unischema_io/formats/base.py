@@ -57,6 +57,7 @@ class FormatReader(ABC):
     extensions: ClassVar[tuple[str, ...]]
     piece_name: ClassVar[str]  # For messages.
     companions: ClassVar[tuple[str, ...]] = ()  # Extensions of files beside the data that hold no rows.
+    is_columnar: ClassVar[bool] = False  # Reading some columns costs nothing for the others.
     schema: Unischema  # The dataset's, from `use_schema`.
 
     def __init__(self, store: Store, options: Mapping[str, Any]) -> None:
@@ -85,7 +86,7 @@ class FormatReader(ABC):
 
     @abstractmethod
     def read(self, piece: Piece, columns: pa.Schema, batch_rows: int) -> Iterator[pa.RecordBatch]:
-        """Yield these columns of the piece, in this order, holding about `batch_rows` rows at a time.
+        """Yield these columns of the piece, best in this order, holding about `batch_rows` rows at a time.
 
         The file has them all. A column may come in another type than the one asked for, and is then cast.
         Rows that cannot be read are marked with `bad_rows.mark_bad_rows`.

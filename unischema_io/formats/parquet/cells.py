@@ -24,7 +24,8 @@ def cell_table(column: pa.Array) -> np.ndarray | None:
     if column.null_count or column.type not in (pa.binary(), pa.large_binary()):
         return None
     _, offsets, data = column.buffers()
-    bounds = np.frombuffer(offsets, _offset_type(column.type))[column.offset :][: len(column) + 1]
+    bounds = np.frombuffer(offsets, np.int32 if column.type == pa.binary() else np.int64)
+    bounds = bounds[column.offset :][: len(column) + 1]
     starts, lengths = bounds[:-1].astype(np.int64), np.diff(bounds).astype(np.int64)
     if lengths.sum() < _SMALLEST_MEAN_CELL * max(len(column), 1):
         return None
@@ -51,9 +52,7 @@ class CellChunk(NamedTuple):
             [table, (self.start, self.length)] if rows is None or 2 * len(rows) > self.piece.rows else [table]
         )
 
-    def read(
-        self, store: Store, fetched: list[pa.Buffer], kind: pa.DataType, rows: np.ndarray | None
-    ) -> pa.Array | None:
+    def read(self, store: Store, fetched: list[pa.Buffer], rows: np.ndarray | None) -> pa.Array | None:
         """These rows, given the `ranges`. None if the table or a cell is damaged."""
         table = np.frombuffer(fetched[0], _CELL)
         if stored_bytes(table) != self.length:
@@ -68,14 +67,10 @@ class CellChunk(NamedTuple):
         else:
             wanted = [(self.start + start, length) for start, length in places]
             cells = [np.frombuffer(cell, np.uint8) for cell in store.read_ranges(self.piece.file, wanted)]
-        offsets = np.zeros(len(table) + 1, _offset_type(kind))
+        offsets = np.zeros(len(table) + 1, np.int64)
         offsets[1:] = np.cumsum(table["length"])
         joined, crcs = pa.allocate_buffer(int(offsets[-1])), np.empty(len(table), np.uint32)
         join_with_crc32(cells, np.frombuffer(joined, np.uint8), crcs)
         if not np.array_equal(crcs, table["crc"]):
             return None
-        return pa.Array.from_buffers(kind, len(table), [None, pa.py_buffer(offsets), joined], 0)
-
-
-def _offset_type(kind: pa.DataType) -> type[np.integer]:
-    return np.int64 if kind == pa.large_binary() else np.int32
+        return pa.Array.from_buffers(pa.large_binary(), len(table), [None, pa.py_buffer(offsets), joined], 0)

@@ -6,6 +6,7 @@ needs no footer and no decoding, and checks the very bytes that it hands on.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -13,16 +14,16 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io import arrays
-from unischema_io._native import crc32_ranges
+from unischema_io._native import PlainChunks, crc32_ranges
 from unischema_io.formats.base import Piece
 from unischema_io.formats.parquet.cells import CellChunk
-from unischema_io.storage.base import Range
 from unischema_io.storage.store import Store
 
 ENTRY = np.dtype([("start", "<i8"), ("width", "<u4"), ("crc", "<u4")])
 # Marks the `width` of a `CellChunk`, which is then its length. Its `crc` is the distance to its table.
 HAS_CELLS = 2**31
-_LARGEST_HEADER = 4096
+_DECODED, _FIXED, _CELLS = range(3)
+_FIRST_WIDTHS = np.array([1, HAS_CELLS], np.uint32)  # Of the last two.
 
 
 class Locator(NamedTuple):
@@ -38,9 +39,8 @@ class Locator(NamedTuple):
     def of(cls, piece: Piece) -> "Locator":
         if piece.locator is None:
             return cls(None, np.empty(0, ENTRY), np.empty(0, ENTRY))
-        if len(piece.locator) % ENTRY.itemsize != 4 or 4 < len(piece.locator) < ENTRY.itemsize * len(
-            piece.file.columns
-        ):
+        given, rest = divmod(len(piece.locator), ENTRY.itemsize)
+        if rest != 4 or 0 < given < len(piece.file.columns):
             raise pa.ArrowInvalid("its locator in the manifest has the wrong length")
         entries, count = np.frombuffer(piece.locator[4:], ENTRY), len(piece.file.columns)
         return cls(int.from_bytes(piece.locator[:4], "little"), entries[:count], entries[count:])
@@ -62,60 +62,77 @@ def checksums(data: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.n
     return out
 
 
-def read_columns(
-    store: Store, piece: Piece, types: Sequence[pa.DataType], entries: np.ndarray, rows: np.ndarray | None
-) -> list[pa.Array] | None:
-    """These rows of these columns, or None if a checksum differs, so that a full decode can say why."""
-    has_cells = entries["width"] >= HAS_CELLS
-    chunks = {
-        index: CellChunk(piece, start, width - HAS_CELLS, start + distance)
-        for index, (start, width, distance) in zip(
-            has_cells.nonzero()[0].tolist(), entries[has_cells].tolist(), strict=True
-        )
-    }
-    # Neighbours are read and checked in one call each: forty calls would mostly wait for the GIL.
-    fixed = (~has_cells).nonzero()[0]
-    fixed = fixed[entries["start"][fixed].argsort()]
-    starts, lengths = entries["start"][fixed], entries["width"][fixed].astype(np.int64) * piece.rows
-    breaks = (starts[1:] - (starts + lengths)[:-1] > _LARGEST_HEADER).nonzero()[0] + 1
-    runs = list(map(slice, [0, *breaks], [*breaks, len(fixed)])) if len(fixed) else []
-    spans: list[Range] = [
-        (int(starts[run.start]), int((starts[run] + lengths[run]).max() - starts[run.start])) for run in runs
-    ]
-    wanted = [chunk.ranges(rows) for chunk in chunks.values()]
-    fetched = iter(store.read_ranges(piece.file, [*spans, *chain.from_iterable(wanted)]))
-    columns: list[pa.Array] = [None] * len(types)
-    for run, (first, _), data in zip(runs, spans, fetched, strict=False):
-        own, offsets = fixed[run], starts[run] - first
-        if (checksums(np.frombuffer(data, np.uint8), offsets, lengths[run]) != entries["crc"][own]).any():
+class DirectReader:
+    """Reads what it can of a piece. If a checksum differs it reads nothing, so that a decode can say why."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._last: _Request | None = None
+
+    def read(self, piece: Piece, columns: pa.Schema, rows: np.ndarray | None) -> pa.RecordBatch | None:
+        """These rows, or all, of some of these columns, in any order."""
+        entries = Locator.of(piece).entries
+        if not len(entries):
             return None
-        widths = entries["width"][own]
-        if rows is not None:
-            data, offsets = _picked(data, offsets, widths, rows)
-        count = piece.rows if rows is None else len(rows)
-        for index, offset, width in zip(own.tolist(), offsets.tolist(), widths.tolist(), strict=True):
-            columns[index] = _as_array(data.slice(offset, width * count), types[index], count)
-    for (index, chunk), ranges in zip(chunks.items(), wanted, strict=True):
-        columns[index] = chunk.read(store, list(islice(fetched, len(ranges))), types[index], rows)
-        if columns[index] is None:
+        ways, request = _FIRST_WIDTHS.searchsorted(entries["width"], "right").tolist(), self._last
+        if request is None or not request.is_for(piece.file.columns, ways, columns):
+            request = self._last = _Request(piece.file.columns, ways, columns)
+        if not request.fixed and not request.cells:
             return None
-    return columns
+        # On a remote store a mixed read would wait for two requests in turn.
+        if request.is_mixed and not (self._store.is_local or (request.cells and rows is not None)):
+            return None
+        plain = None
+        if request.fixed:
+            plain = PlainChunks(entries.take(request.places).view(np.uint8), request.widths, piece.rows)
+        chunks = []
+        for _, place in request.cells:
+            start, width, distance = entries[place].tolist()
+            chunks.append(CellChunk(piece, start, width - HAS_CELLS, start + distance))
+        wanted = [plain.spans() if plain else [], *(chunk.ranges(rows) for chunk in chunks)]
+        buffers = iter(self._store.read_ranges(piece.file, list(chain.from_iterable(wanted))))
+        spans, *fetched = (list(islice(buffers, len(ranges))) for ranges in wanted)
+        batch = None
+        if plain:
+            capsule = plain.batch([np.frombuffer(span, np.uint8) for span in spans], rows, spans)
+            if capsule is None:
+                return None
+            batch = pa.record_batch(_Exported(request.fixed, capsule))
+        for (field, _), chunk, own in zip(request.cells, chunks, fetched, strict=True):
+            if (cells := chunk.read(self._store, own, rows)) is None:
+                return None
+            batch = (
+                pa.record_batch([cells], [field.name]) if batch is None else batch.append_column(field, cells)
+            )
+        return batch
 
 
-def _picked(
-    data: pa.Buffer, offsets: np.ndarray, widths: np.ndarray, rows: np.ndarray
-) -> tuple[pa.Buffer, np.ndarray]:
-    """Only these rows of the columns at `offsets`, and where each column then starts."""
-    out = pa.allocate_buffer(int(widths.sum()) * len(rows))
-    starts, used = np.empty_like(offsets), 0
-    for width in sorted(set(widths.tolist()), reverse=True):
-        alike, cell = widths == width, np.dtype(f"u{width}" if width in (4, 8) else f"V{width}")
-        at_any_byte = np.ndarray(data.size - width + 1, cell, data, strides=(1,))
-        found = at_any_byte[offsets[alike, None] + rows * width]
-        np.ndarray(found.shape, cell, out, used)[:] = found
-        starts[alike] = used + np.arange(len(found)) * (len(rows) * width)
-        used += found.nbytes
-    return out, starts
+class _Request:
+    """How some columns are read. Piece after piece is asked the same, and pyarrow is slow to list them."""
+
+    def __init__(self, stored: Sequence[str], ways: list[int], columns: pa.Schema) -> None:
+        self._stored, self._ways, self._columns = stored, ways, columns
+        places = {name: place for place, name in enumerate(stored)}
+        by_way: list[list[tuple[pa.Field, int]]] = [[], [], []]
+        for field in columns:
+            by_way[ways[places[field.name]]].append((field, places[field.name]))
+        self.is_mixed = bool(by_way[_DECODED])
+        self.cells = [(field.with_type(pa.large_binary()), place) for field, place in by_way[_CELLS]]
+        self.fixed = pa.schema([field for field, _ in by_way[_FIXED]])
+        self.places = np.array([place for _, place in by_way[_FIXED]], np.int64)
+        self.widths = list(map(arrays.cell_width, self.fixed.types))
+
+    def is_for(self, stored: Sequence[str], ways: list[int], columns: pa.Schema) -> bool:
+        return columns is self._columns and ways == self._ways and stored == self._stored
+
+
+@dataclass
+class _Exported:
+    schema: pa.Schema
+    capsule: object
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
+        return self.schema.__arrow_c_schema__(), self.capsule
 
 
 def _is_stored_as_is(kind: pa.DataType) -> bool:
@@ -124,9 +141,3 @@ def _is_stored_as_is(kind: pa.DataType) -> bool:
     if pa.types.is_timestamp(kind):
         return bool(kind.unit != "s")  # Parquet has no seconds.
     return bool(pa.types.is_fixed_size_binary(kind) or pa.types.is_date32(kind) or pa.types.is_duration(kind))
-
-
-def _as_array(values: pa.Buffer, kind: pa.DataType, rows: int) -> pa.Array:
-    if values.size == rows * kind.byte_width:
-        return pa.Array.from_buffers(kind, rows, [None, values], 0)
-    return arrays.wrap(np.frombuffer(values, np.int32).astype(kind.to_pandas_dtype()))

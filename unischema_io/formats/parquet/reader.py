@@ -25,8 +25,6 @@ from unischema_io.storage.store import Store
 
 _FOOTER_BYTES = 2**23  # As stored; parsed footers take several times as much.
 
-_Described = tuple[list[str], list[pa.DataType], np.ndarray]  # Names, types, and positions in the file.
-
 
 @dataclass(frozen=True)
 class _Options(FormatOptions):
@@ -36,6 +34,7 @@ class _Options(FormatOptions):
 class ParquetReader(FormatReader):
     extensions = (".parquet", ".parq", ".pq")
     piece_name = "row group"
+    is_columnar = True
 
     def __init__(self, store: Store, options: Mapping[str, Any]) -> None:
         super().__init__(store, options)
@@ -46,7 +45,7 @@ class ParquetReader(FormatReader):
         self._footer = cachetools.cached(
             self._footers, key=lambda file, crc=None: file, condition=threading.Condition()
         )(lambda file, crc=None: Footer(store, file, crc, drops_nanoseconds))
-        self._last_described: tuple[Sequence[str], pa.Schema, _Described] | None = None
+        self._direct = direct.DirectReader(store)
 
     def list_pieces(self, file: DataFile) -> FileListing:
         # On a local disk, keeping thousands of footers costs more than reading one again.
@@ -56,57 +55,25 @@ class ParquetReader(FormatReader):
         return self._footer(file).statistics(column)
 
     def read(self, piece: Piece, columns: pa.Schema, batch_rows: int) -> Iterator[pa.RecordBatch]:
-        names = columns.names
-        found = self._read_directly(piece, columns, None)
-        if len(found) == len(names):
-            yield pa.RecordBatch.from_arrays(list(found.values()), schema=columns)
-            return
-        first = 0
-        for batch in self._decode(piece, [name for name in names if name not in found], batch_rows):
-            cells = [found[name].slice(first, len(batch)) if name in found else batch[name] for name in names]
-            yield pa.RecordBatch.from_arrays(cells, names)
-            first += len(batch)
+        found = self._direct.read(piece, columns, None)
+        if found is None:
+            yield from self._decode(piece, columns.names, batch_rows)
+        elif found.num_columns == len(columns):
+            yield found
+        else:
+            first = 0
+            for batch in self._decode(piece, _missing(columns, found), batch_rows):
+                yield _side_by_side(found.slice(first, len(batch)), batch, columns)
+                first += len(batch)
 
     def pick(self, piece: Piece, columns: pa.Schema, rows: np.ndarray) -> pa.RecordBatch | None:
-        names = columns.names
-        found = self._read_directly(piece, columns, rows)
-        if not found:
-            return None
-        if rest := [name for name in names if name not in found]:
-            decoded = pa.concat_batches(list(self._decode(piece, rest, piece.rows)))
-            if len(decoded) != piece.rows:
-                return None
-            found |= zip(decoded.schema.names, decoded.take(arrays.wrap(rows)).columns, strict=True)
-            return pa.RecordBatch.from_arrays([found[name] for name in names], names)
-        return pa.RecordBatch.from_arrays(list(found.values()), schema=columns)
-
-    def _read_directly(
-        self, piece: Piece, columns: pa.Schema, rows: np.ndarray | None
-    ) -> dict[str, pa.Array]:
-        entries = direct.Locator.of(piece).entries
-        if not len(entries):
-            return {}
-        names, types, positions = self._described(piece.file.columns, columns)
-        entries = entries[positions]
-        if not entries["width"].all():
-            usable = entries["width"].nonzero()[0]
-            saves_bytes = rows is not None and (entries["width"] >= direct.HAS_CELLS).any()
-            # On a remote store a mixed read would wait for two requests in turn.
-            if not len(usable) or not (self.store.is_local or saves_bytes):
-                return {}
-            names, types, entries = [names[i] for i in usable], [types[i] for i in usable], entries[usable]
-        return dict(
-            zip(names, direct.read_columns(self.store, piece, types, entries, rows) or (), strict=False)
+        found = self._direct.read(piece, columns, rows)
+        if found is None or found.num_columns == len(columns):
+            return found
+        rest = pa.concat_batches(list(self._decode(piece, _missing(columns, found), piece.rows)))
+        return (
+            _side_by_side(found, rest.take(arrays.wrap(rows)), columns) if len(rest) == piece.rows else None
         )
-
-    def _described(self, stored: Sequence[str], columns: pa.Schema) -> _Described:
-        """Piece after piece is asked for the same columns, and pyarrow is slow to list them."""
-        last = self._last_described
-        if last is None or last[0] is not stored or last[1] is not columns:
-            positions, names = {name: position for position, name in enumerate(stored)}, columns.names
-            described = names, columns.types, np.array([positions[name] for name in names])
-            last = self._last_described = stored, columns, described
-        return last[2]
 
     def _decode(self, piece: Piece, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         locator = direct.Locator.of(piece)
@@ -133,6 +100,16 @@ class ParquetReader(FormatReader):
             whole = list(batches)
         del file, batches, source, fetched  # Their buffers are several times the size of the rows.
         yield from whole
+
+
+def _missing(columns: pa.Schema, found: pa.RecordBatch) -> list[str]:
+    present = set(found.schema.names)
+    return [name for name in columns.names if name not in present]
+
+
+def _side_by_side(left: pa.RecordBatch, right: pa.RecordBatch, columns: pa.Schema) -> pa.RecordBatch:
+    found = dict(zip(left.schema.names + right.schema.names, left.columns + right.columns, strict=True))
+    return pa.RecordBatch.from_arrays([found[name] for name in columns.names], columns.names)
 
 
 class _Fetched(RangeReader):
