@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from unischema_io.named_tuples import record_type
+
+_LATE_VIEWS, _FEWEST_LATE_STEPS = 2048, 32
 
 
 class Deferred(NamedTuple):
@@ -32,14 +34,14 @@ class Block:
     epoch: int
     padding: int = 0  # How many rows at the end of the last step are repeats.
 
-    def steps(self) -> Iterator["Block"]:
-        """A block for each step."""
-        last = len(self.sizes) - 1
-        for step, (start, stop) in enumerate(pairwise(accumulate(self.sizes, initial=0))):
-            columns = {name: rows_of(column, slice(start, stop)) for name, column in self.columns.items()}
-            yield Block(
-                columns, [stop - start], self.row_ids[start:stop], self.epoch, self.padding * (step == last)
-            )
+    def steps(self, at_once: int = 1) -> Iterator["Block"]:
+        """A block for each step, or for each run of so many."""
+        rows = slice(0, 0)
+        for first in range(0, len(self.sizes), at_once):
+            sizes, is_last = self.sizes[first : first + at_once], first + at_once >= len(self.sizes)
+            rows = slice(rows.stop, rows.stop + sum(sizes))
+            columns = {name: rows_of(column, rows) for name, column in self.columns.items()}
+            yield Block(columns, sizes, self.row_ids[rows], self.epoch, self.padding * is_last)
 
     def padded(self, repeats: int, borrowed: bool) -> "Block":
         """A one-step block with its rows repeated. A row borrowed from another step is padding too."""
@@ -56,8 +58,33 @@ class Block:
         return sum(map(_bytes, self.columns.values()))
 
 
-# Turns a block into an item for each of its steps. It runs on the workers.
+# Turns a block into an item for each of its steps. It runs on the workers, but see `LateItems`.
 Convert = Callable[[Block], list[Any]]
+
+
+@dataclass(frozen=True)
+class LateItems:
+    """Items that are mere views of a block, which the consumer's thread makes a few at a time.
+
+    That needs the GIL wherever it runs. Here the views die young and in the cache, and making them costs
+    about what freeing a worker's would.
+    """
+
+    block: Block
+    convert: Convert
+
+    @staticmethod
+    def suit(block: Block) -> bool:
+        return len(block.sizes) > 1 and all(
+            type(column) is np.ndarray and column.dtype.kind not in "OSU" for column in block.columns.values()
+        )
+
+    def __len__(self) -> int:
+        return len(self.block.sizes)
+
+    def portions(self) -> Iterator[list[Any]]:
+        steps = max(_FEWEST_LATE_STEPS, _LATE_VIEWS // max(len(self.block.columns), 1))
+        return map(self.convert, self.block.steps(steps) if len(self) > steps else [self.block])
 
 
 class Form(NamedTuple):
@@ -68,6 +95,7 @@ class Form(NamedTuple):
     batch_size: int | None = None  # Without one, a batch is about a row group.
     defers_colour: bool = False  # Colour, dtype and layout may be left to the consumer, as `Deferred`.
     reads_ahead: bool = False  # The consumer takes items before they are used.
+    only_cuts: bool = False  # For plain arrays, `convert` only makes views.
 
     def check_position(self, taken: int) -> None:
         """Refuse to save the position after `taken` items, if some of them may not have been used."""

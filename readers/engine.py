@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterator
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +18,7 @@ from unischema_io.readers.ngram import NGram, WindowFinisher, WindowRows
 from unischema_io.readers.options import ReaderOptions
 from unischema_io.readers.planning.plan import Layout, Ordering, Planner, Stretch
 from unischema_io.readers.pool import Pool
-from unischema_io.readers.prefetch import Prefetcher, Task
+from unischema_io.readers.prefetch import Finished, Prefetcher, Task
 from unischema_io.readers.processes import Processes
 from unischema_io.readers.selection import Selection
 
@@ -116,8 +115,10 @@ class Engine:
         if self.cache:
             self.cache.close()
 
-    def _finish(self, output: Output, batch: pa.RecordBatch, task: Task, pool: Pool) -> tuple[list[Any], int]:
+    def _finish(self, output: Output, batch: pa.RecordBatch, task: Task, pool: Pool) -> Finished:
         self.processes.attend(pool)
+        if isinstance(self.finisher, Finisher):
+            return self.finisher.finish_or_leave(output, batch, task, pool)
         return self.finisher.finish(output, batch, task, pool)
 
     def _open_feed(self, ordering: Ordering, pool: Pool, stretches: Iterator[Stretch]) -> RowFeed:

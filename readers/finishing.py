@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from unischema_io.readers.blocks import Block, Convert, Form
+from unischema_io.readers.blocks import Block, Convert, Form, LateItems
 from unischema_io.readers.decode import Decoder
 from unischema_io.readers.diagnostics import Diagnostics
 from unischema_io.readers.options import ReaderOptions
 from unischema_io.readers.pool import Pool
-from unischema_io.readers.prefetch import Task
+from unischema_io.readers.prefetch import Finished, Task
 from unischema_io.readers.processes import Offload
 from unischema_io.readers.shaping import FillNulls, PadRagged
 from unischema_io.readers.transforms import Transform
@@ -25,10 +25,11 @@ class Output(NamedTuple):
     seed: int
     defers_colour: bool = False
     is_row_reader: bool = False  # Its transform gets rows, also where an adapter takes batches.
+    only_cuts: bool = False
 
     @classmethod
     def of(cls, form: Form, seed: int, is_row_reader: bool) -> "Output":
-        return cls(form.convert, not form.batched, seed, form.defers_colour, is_row_reader)
+        return cls(form.convert, not form.batched, seed, form.defers_colour, is_row_reader, form.only_cuts)
 
 
 class Finisher:
@@ -57,10 +58,14 @@ class Finisher:
 
     def finish(self, output: Output, batch: pa.RecordBatch, task: Task, pool: Pool) -> tuple[list[Any], int]:
         """An item for each step of the task, and the bytes that they hold."""
+        return self._convert(output, self.shape(output, self.decode(output, batch, task, pool), task))
+
+    def finish_or_leave(self, output: Output, batch: pa.RecordBatch, task: Task, pool: Pool) -> Finished:
+        """As `finish`, but the last step is left to the consumer where it does that more cheaply."""
         blocks = self.shape(output, self.decode(output, batch, task, pool), task)
-        with self._diagnostics.timing("convert"):
-            items = [item for block in blocks for item in output.convert(block)]
-            return items, sum(block.bytes for block in blocks)
+        if output.only_cuts and len(blocks) == 1 and LateItems.suit(blocks[0]):
+            return LateItems(blocks[0], output.convert), blocks[0].bytes
+        return self._convert(output, blocks)
 
     def decode(self, output: Output, batch: pa.RecordBatch, task: Task, pool: Pool) -> Block:
         # A transform may look at an image, which must then be finished first.
@@ -88,6 +93,11 @@ class Finisher:
             if task.repeats or task.borrowed:
                 blocks = [blocks[0].padded(task.repeats, task.borrowed)]
             return blocks
+
+    def _convert(self, output: Output, blocks: list[Block]) -> tuple[list[Any], int]:
+        with self._diagnostics.timing("convert"):
+            items = [item for block in blocks for item in output.convert(block)]
+            return items, sum(block.bytes for block in blocks)
 
     def _add(self, stages: list[Callable[[Block], Block]], stage: Any) -> None:
         stages.append(stage)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from unischema_io.readers.blocks import LateItems
 from unischema_io.readers.budget import Budget
 from unischema_io.readers.diagnostics import Diagnostics
 from unischema_io.readers.feed import RowFeed
@@ -22,6 +23,7 @@ from unischema_io.readers.pool import Pool
 # A block is as long as spreads its fixed costs, and as short as keeps the workers evenly busy. Its length is
 # measured as the pass goes, which is safe because it changes neither the order nor the batches.
 _BLOCK_SECONDS, _BLOCK_BYTES, _COLUMN_BYTES, _GROWTH = 0.02, 2**23, 3 * 2**18, 16
+_MOST_STEPS = 2**14
 _COLUMN_SECONDS = 0.0003  # Each column adds to the fixed costs.
 _MOST_WAITING = 16  # A block may take this many times as long as its work, while others have the GIL.
 
@@ -35,12 +37,12 @@ class Task(NamedTuple):
     borrowed: bool = False  # The task is one step, whose row is padding too.
 
 
-# Gives the items of a task, and the bytes that they hold.
-Finish = Callable[[pa.RecordBatch, Task, Pool], tuple[list[Any], int]]
+Finished = tuple[list[Any] | LateItems, int]  # The items of a task, and the bytes that they hold.
+Finish = Callable[[pa.RecordBatch, Task, Pool], Finished]
 
 
 class _Done(NamedTuple):
-    items: list[Any]
+    items: list[Any] | LateItems
     bytes: int
     seconds: float
     columns: int
@@ -61,6 +63,7 @@ class Prefetcher:
         self._finish, self._pool, self._budget, self._diagnostics = finish, pool, budget, diagnostics
         self._stretch = next(self._stretches, None)
         self._running: deque[Future[_Done]] = deque()
+        self._portions: Iterator[list[Any]] = iter(())
         self._block_steps, self._in_flight = 1, 1  # Until a block has shown what a step costs.
 
     @property
@@ -70,6 +73,8 @@ class Prefetcher:
 
     def next_block(self) -> list[Any] | None:
         """An item for each of the next steps, or None at the end."""
+        if (portion := next(self._portions, None)) is not None:
+            return portion
         ready = sum(1 for _ in takewhile(Future.done, self._running))
         self._pool.lead = max(0, ready - 1)
         self._top_up(is_idle=1 < self.ready == len(self._running))
@@ -83,7 +88,8 @@ class Prefetcher:
         self._resize(done)
         if self._pool.workers:
             self._top_up(is_idle=False)
-        return done.items
+        self._portions = done.items.portions() if isinstance(done.items, LateItems) else iter([done.items])
+        return next(self._portions)
 
     def _resize(self, done: _Done) -> None:
         steps, most_blocks = len(done.items), 2 * self._pool.workers
@@ -94,7 +100,7 @@ class Prefetcher:
         if 2 * steps < self._block_steps and done.seconds < block_seconds and done.bytes < block_bytes:
             return  # A block that was cut short shows mostly its fixed costs.
         affordable = min(block_bytes / step_bytes, block_seconds * steps / max(done.seconds, 1e-6))
-        fitting = max(1, min(int(affordable), _GROWTH * max(steps, self._block_steps)))
+        fitting = max(1, min(int(affordable), _MOST_STEPS, _GROWTH * max(steps, self._block_steps)))
         self._block_steps = 2 ** (fitting.bit_length() - 1)  # Blocks of equal size reuse each other's memory.
         self._in_flight = max(
             1, min(most_blocks, int(self._budget.prefetch_bytes / (step_bytes * self._block_steps)) - 1)

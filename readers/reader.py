@@ -54,7 +54,7 @@ class Reader(BaseReader):
         self._ordering = Ordering(
             options.shuffle, 0 if self._has_own_seed else seed, seed, options.reshard_each_epoch
         )
-        self.form = Form(as_rows if rows else as_batches, not rows, batch_size)
+        self.form = Form(as_rows if rows else as_batches, not rows, batch_size, only_cuts=True)
         self._form = self.form  # That of whoever took the last item. Steps are counted in it.
         self._lock = threading.RLock()
         self._origin = Position.start_of(0)

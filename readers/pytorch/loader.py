@@ -42,7 +42,8 @@ class DataLoader(Adapter):
         defers_colour = self._ships and collate_fn is None
         stream = torch.cuda.Stream(target) if target is not None and target.type == "cuda" else None
         convert = MakeBatches(pads(reader), collate_fn, target, stream)
-        super().__init__(reader, batch_form(reader, convert, batch_size, defers_colour))
+        form = batch_form(reader, convert, batch_size, defers_colour)
+        super().__init__(reader, form._replace(only_cuts=collate_fn is None and not self._ships))
 
     def __iter__(self) -> Iterator[Any]:
         items = super().__iter__()
@@ -87,7 +88,8 @@ class MakeBatches:
         if self.collate_fn is not None:
             return [self._collated(self.collate_fn, step) for step in block.steps()]
         if self.device is None:
-            return self._marked(as_dicts(block), block)
+            with torch.inference_mode(False):  # The consumer's thread may be in that mode only for now.
+                return self._marked(as_dicts(block), block)
         shipment = Shipment(self.device, self.stream)
         return list(zip(self._marked(as_dicts(block, shipment.pack), block), repeat(shipment)))
 

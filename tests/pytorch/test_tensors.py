@@ -6,7 +6,14 @@ import pytest
 import scipy.sparse
 import torch
 
-from unischema_io import DatasetError, SparseCodec, Unischema, UnischemaField, make_batch_reader
+from unischema_io import (
+    DatasetError,
+    SparseCodec,
+    Unischema,
+    UnischemaField,
+    make_batch_reader,
+    write_dataset,
+)
 from unischema_io.readers.pytorch import DataLoader
 
 NUMBERS = (
@@ -106,3 +113,12 @@ def test_lists_that_differ_in_length_are_tensors_too(written, where):
     jagged, regular = only_batch(written(pa.table({"x": [[[1], [2, 3]], [[4], [5]]]})), where)["x"]
     assert all(map(torch.is_tensor, jagged))
     assert [each.tolist() for each in jagged] == [[1], [2, 3]] and regular.tolist() == [[4], [5]]
+
+
+def test_a_look_in_inference_mode_leaves_later_batches_trainable(tmp_path):
+    write_dataset({"x": np.arange(4000, dtype=np.float32)}, tmp_path)
+    batches = iter(DataLoader(make_batch_reader(tmp_path, 4)))
+    with torch.inference_mode():
+        for _ in range(30):
+            next(batches)
+    assert not any(batch["x"].is_inference() for batch in batches)
