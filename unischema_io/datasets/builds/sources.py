@@ -1,7 +1,6 @@
 """A build's source files: their records, in parts that can be built apart, and whether they have changed."""
 
 import json
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io import limits
+from unischema_io._native import continue_crc32
 from unischema_io.datasets.builds.config import Config, check_known
 from unischema_io.errors import DecodeError
 from unischema_io.formats import format_of
@@ -194,7 +194,7 @@ def stamp(store: Store, file: DataFile, known: Stamp | None = None, content: byt
         return known
     checksum = 0
     for block in blocks_of(store, file) if content is None else [content]:
-        checksum = zlib.crc32(block, checksum)
+        checksum = continue_crc32(np.frombuffer(block, np.uint8), checksum)
     return [*quick, checksum]
 
 
