@@ -15,4 +15,6 @@ target_link_libraries(_native PRIVATE JPEG::JPEG PNG::PNG ${DEFLATE_LIBRARY})
 # Fused multiply-add would round differently from one machine to the next.
 target_compile_options(_native PRIVATE -Wall -Wextra -ffp-contract=off)
 
+# Libraries from CMAKE_PREFIX_PATH must be found at run time too.
+set_target_properties(_native PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS _native LIBRARY DESTINATION unischema_io)
