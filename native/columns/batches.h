@@ -78,15 +78,6 @@ struct Gathered {
     cells.allocate(allocator, cell_bytes);
   }
 
-  template <typename IsValid>
-  void fill_validity(size_t count, IsValid is_valid) {
-    for (size_t first = 0; validity.data && first < count; first += 8) {
-      unsigned byte = 0;
-      for (size_t i = first; i < std::min(first + 8, count); ++i) byte |= is_valid(i) << (i - first);
-      validity.data[first / 8] = byte;
-    }
-  }
-
   nb::list buffers() const {
     nb::list list;
     list.append(validity.owner);

@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "columns/batches.h"
+#include "columns/null_bytes.h"
 #include "columns/panes.h"
 
 namespace unischema {
@@ -20,7 +21,8 @@ struct Pane {
 struct Part {
   Allocation memory;
   size_t rows = 0;
-  std::vector<std::vector<uint8_t>> nulls;  // A byte for each row, in the columns that have any.
+  std::vector<bool> has_nulls;              // For each column.
+  std::vector<std::vector<uint8_t>> nulls;  // For each eight columns that have any, a byte a row.
 
   size_t stride() const { return (rows + kLine - 1) / kLine * kLine; }  // Keeps every pane aligned.
   uint8_t* cells(const Pane& pane) const { return memory.data + pane.offset * stride(); }
@@ -77,7 +79,7 @@ class NarrowRows {
       auto* sources = reinterpret_cast<uint32_t*>(scratch.data + part.rows * panes::kVector);
       invert(places.data(), part.rows, sources);
       for (const Pane& pane : panes_) permute(pane, arrivals, sources, scratch.data, part);
-      note_nulls(arrivals, places.data(), part);
+      permute_nulls(arrivals, sources, scratch.data, part);
     }
     parts_[index] = std::move(part);
   }
@@ -91,9 +93,7 @@ class NarrowRows {
     std::vector<Gathered> outs(layouts_.size());
     std::vector<uint8_t*> columns;
     for (size_t c = 0; c < outs.size(); ++c) {
-      const auto has_nulls = [c](const Part& part) {
-        return part.nulls.size() > c && !part.nulls[c].empty();
-      };
+      const auto has_nulls = [c](const Part& part) { return part.rows && part.has_nulls[c]; };
       const size_t bits = std::any_of(parts_.begin(), parts_.end(), has_nulls) ? count : 0;
       outs[c].allocate(allocator, bits, count * layouts_[c].second);
       check_aligned(outs[c].cells);
@@ -107,12 +107,7 @@ class NarrowRows {
         }
       }
       for (const Pane& pane : panes_) merge(pane, parts, rows, count, &columns[pane.first]);
-      for (size_t c = 0; c < outs.size(); ++c) {
-        outs[c].fill_validity(count, [&](size_t i) {
-          const std::vector<uint8_t>& nulls = parts_[parts[i]].nulls[c];
-          return nulls.empty() || !nulls[rows[i]];
-        });
-      }
+      merge_nulls(parts, rows, count, outs);
     }
     nb::list buffers;
     for (const Gathered& out : outs) buffers.append(out.buffers());
@@ -154,17 +149,44 @@ class NarrowRows {
     });
   }
 
-  void note_nulls(const std::vector<Arrival>& arrivals, const int64_t* places, Part& part) const {
-    part.nulls.resize(layouts_.size());
-    for (const Arrival& each : arrivals) {
-      for (size_t c = 0; c < layouts_.size(); ++c) {
-        const Validity validity = each.validities[c];
-        if (!validity.bits) continue;
-        part.nulls[c].resize(part.rows);
-        uint8_t* nulls = part.nulls[c].data();
-        for (size_t i = 0; i < each.rows; ++i) nulls[places[i]] = !validity.at(i);
+  void permute_nulls(const std::vector<Arrival>& arrivals, const uint32_t* sources, uint8_t* scratch,
+                     Part& part) const {
+    part.has_nulls.resize(layouts_.size());
+    for (size_t first = 0; first < layouts_.size(); first += null_bytes::kColumns) {
+      std::vector<uint8_t>& nulls = part.nulls.emplace_back();
+      size_t row = 0;
+      for (const Arrival& each : arrivals) {
+        for (size_t c = first; c < std::min(first + null_bytes::kColumns, layouts_.size()); ++c) {
+          if (!each.validities[c].bits) continue;
+          if (nulls.empty()) std::fill_n(scratch, part.rows, 0);
+          nulls.resize(part.rows);
+          part.has_nulls[c] = true;
+          null_bytes::mark(each.validities[c], each.rows, c - first, scratch + row);
+        }
+        row += each.rows;
       }
-      places += each.rows;
+      std::transform(sources, sources + nulls.size(), nulls.data(), [&](uint32_t i) { return scratch[i]; });
+    }
+  }
+
+  void merge_nulls(const int32_t* parts, const int32_t* rows, size_t count,
+                   std::vector<Gathered>& outs) const {
+    std::vector<uint8_t> merged;
+    std::vector<const uint8_t*> starts(parts_.size());
+    size_t merged_group = SIZE_MAX;
+    for (size_t c = 0; c < outs.size(); ++c) {
+      if (!outs[c].validity.data) continue;
+      if (const size_t group = c / null_bytes::kColumns; group != merged_group) {
+        merged_group = group;
+        merged.resize(count + 7);
+        std::transform(parts_.begin(), parts_.end(), starts.begin(), [&](const Part& part) {
+          return part.rows && !part.nulls[group].empty() ? part.nulls[group].data() : nullptr;
+        });
+        std::transform(
+            parts, parts + count, rows, merged.data(),
+            [from = starts.data()](int32_t part, int32_t row) { return from[part] ? from[part][row] : 0; });
+      }
+      null_bytes::unmark(merged.data(), count, c % null_bytes::kColumns, outs[c].validity.data);
     }
   }
 
