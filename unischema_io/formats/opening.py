@@ -70,9 +70,7 @@ def build_catalog(
                 declared[store.url(listing.root)] = listing.schema
             schemas = {id(each.schema): each.schema for each in found}  # Most files share one.
             names = {key: tuple(schema.names) for key, schema in schemas.items()}
-            files = [
-                DataFile(f.path, f.size, f.version, f.partition, names[id(each.schema)]) for f, each in pairs
-            ]
+            files = [replace(f, columns=names[id(each.schema)]) for f, each in pairs]
             listing = replace(listing, files=files)
             table = _piece_table(found)
             digests += [each.digest for each in found]
