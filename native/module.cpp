@@ -10,6 +10,7 @@ void bind_images(nanobind::module_& module);
 void bind_order(nanobind::module_& module);
 void bind_plain(nanobind::module_& module);
 void bind_records(nanobind::module_& module);
+void bind_stack(nanobind::module_& module);
 void bind_text(nanobind::module_& module);
 void bind_strings(nanobind::module_& module);
 }  // namespace unischema
@@ -25,6 +26,7 @@ NB_MODULE(_native, module) {
   unischema::bind_order(module);
   unischema::bind_plain(module);
   unischema::bind_records(module);
+  unischema::bind_stack(module);
   unischema::bind_text(module);
   unischema::bind_strings(module);
 }
