@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
+from itertools import count
 from typing import Any
 
 import dask
@@ -13,7 +14,7 @@ import dask.bag
 import numpy as np
 import pyarrow as pa
 from dask.callbacks import Callback
-from dask.delayed import Delayed, delayed
+from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
 
@@ -29,6 +30,7 @@ from unischema_io.writing.shuffle import shuffled
 from unischema_io.writing.task import PartitionResult, WriteTask
 
 _RETRIES = 3  # As in Spark. Dask's own default is none.
+_MOST_HANDS = 32
 
 
 class DaskEngine:
@@ -94,10 +96,11 @@ def _map_partitions(data: Any, work: Callable[[Iterable[Any], int], Any], label:
     """A task `work(items, index)` for each partition. A frame's partition is one item."""
     name = f"{label}-{uuid.uuid4().hex}"
     if is_frame(data):
-        call = delayed(work)
-        return [
-            call([part], index, dask_key_name=(name, index)) for index, part in enumerate(data.to_delayed())
-        ]
+        # One layer for all, since each call of a `delayed` function would go through the whole graph.
+        parts = data.to_delayed()
+        layer: Any = {(name, index): (work, [part.key], index) for index, part in enumerate(parts)}
+        graph = HighLevelGraph.from_collections(name, layer, parts[:1])
+        return [Delayed(key, graph, layer=name) for key in layer]
     # As a Bag, each task fuses with what makes its partition, whose items then stream instead of piling up.
     layer = {(name, index): (work, key, index) for index, key in enumerate(data.__dask_keys__())}
     graph = HighLevelGraph.from_collections(name, layer, [data])  # type: ignore[arg-type]
@@ -109,20 +112,30 @@ def _write(task: WriteTask, threads: int, items: Iterable[Any], index: int) -> P
 
 
 def _shuffling_tasks(data: Any, task: WriteTask, threads: int, seed: Any) -> list[Delayed]:
-    """Each partition is encoded and dealt out, and Dask's shuffle brings every partition its hands."""
+    """Each partition is encoded and dealt out, and Dask's shuffle brings every partition its hands.
+
+    A hand costs a millisecond however small it is, so many partitions deal in rounds. Each round draws one
+    digit of the number of a row's last partition.
+    """
     frames = require("dask.dataframe", "dask")
-    count = data.npartitions
-    hands = _map_partitions(data, partial(_deal, task.schema, threads, count, seed), "deal")
+    rounds = next(number for number in count(1) if _MOST_HANDS**number >= data.npartitions)
+    base = next(number for number in count(1) if number**rounds >= data.npartitions)
+    encode = partial(stored_batches, task.schema, threads=threads)
+    tasks = _map_partitions(data, partial(_deal, encode, base, 0, seed), "deal")
     with keeping_objects():
-        dealt_out = frames.from_delayed(hands, meta=_hand_frame([]), verify_meta=False)
-        gathered = dealt_out.set_index("target", divisions=[*range(count), count - 1])
+        for digit in range(1, rounds + 1):
+            dealt_out = frames.from_delayed(tasks, meta=_hand_frame([]), verify_meta=False)
+            gathered = dealt_out.set_index("target", divisions=[*range(base**rounds), base**rounds - 1])
+            if digit < rounds:
+                tasks = _map_partitions(gathered, partial(_deal, _received, base, digit, seed), "deal")
         return _map_partitions(gathered, partial(_write_hands, task, seed), "write")
 
 
-def _deal(schema: Unischema, threads: int, count: int, seed: Any, items: Iterable[Any], index: int) -> Any:
-    batches = list(stored_batches(schema, items, index, threads))
-    hands = dealt(batches, count, np.random.default_rng([seed, 0, index]))
-    return _hand_frame([(target, index, _as_bytes(rows)) for target, rows in hands])
+def _deal(batches_of: Any, base: int, digit: int, seed: Any, items: Iterable[Any], index: int) -> Any:
+    hands = dealt(list(batches_of(items, index)), base, np.random.default_rng([seed, 2 * digit, index]))
+    step = base**digit
+    first = index - index // step % base * step
+    return _hand_frame([(first + hand * step, index, _as_bytes(rows)) for hand, rows in hands])
 
 
 def _as_bytes(batch: pa.RecordBatch) -> bytes:
@@ -137,10 +150,14 @@ def _hand_frame(hands: Sequence[tuple[int, int, bytes]]) -> Any:
     return require("pandas", "dask").DataFrame(hands, columns=list(types)).astype(types)
 
 
-def _write_hands(task: WriteTask, seed: Any, items: Iterable[Any], index: int) -> PartitionResult:
+def _received(items: Iterable[Any], index: int) -> Iterator[pa.RecordBatch]:
     (hands,) = items
-    batches = (pa.ipc.open_stream(rows).read_next_batch() for rows in hands.sort_values("source")["rows"])
-    return write_encoded(task, shuffled(batches, np.random.default_rng([seed, 1, index])), index)
+    return (pa.ipc.open_stream(rows).read_next_batch() for rows in hands.sort_values("source")["rows"])
+
+
+def _write_hands(task: WriteTask, seed: Any, items: Iterable[Any], index: int) -> PartitionResult:
+    batches = shuffled(_received(items, index), np.random.default_rng([seed, 1, index]))
+    return write_encoded(task, batches, index)
 
 
 def _current_client() -> Any:

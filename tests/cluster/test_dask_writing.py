@@ -76,6 +76,14 @@ def test_shuffle_keeps_any_rows_and_ignores_the_order_within_a_partition(seed, t
     assert sorted(stored[0]) == sorted(map(repr, read_rows(tmp_path / "plain")))
 
 
+def test_shuffle_in_several_rounds_sends_rows_anywhere(scheduler, tmp_path, monkeypatch):
+    monkeypatch.setattr("unischema_io.spark_jobs.dask._MOST_HANDS", 2)
+    write_dataset(frame_of_points(4000, 3), tmp_path, SCHEMA, shuffle=True, seed=0)
+    ids = read_ids(tmp_path)
+    assert sorted(ids) == list(range(4000))
+    assert_mixed(ids)
+
+
 def test_shuffle_spreads_equal_rows(tmp_path):
     write_dataset(dd.from_dict({"label": np.repeat([0, 1], 2000)}, 2), tmp_path, shuffle=True, seed=0)
     labels = np.array([row.label for row in read_rows(tmp_path)])
