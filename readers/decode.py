@@ -11,7 +11,6 @@ from unischema_io import arrays
 from unischema_io.codecs import DataframeColumnCodec, ScalarCodec, codec_for
 from unischema_io.codecs.base import Share
 from unischema_io.codecs.columns import objects
-from unischema_io.codecs.exact import numpy_type_of
 from unischema_io.codecs.registry import UnknownCodec
 from unischema_io.errors import CellError, SchemaError
 from unischema_io.fields import UnischemaField
@@ -154,9 +153,7 @@ def field_named(schema: Unischema, name: str, option: str) -> UnischemaField:
 
 def _is_stored_as_is(field: UnischemaField) -> bool:
     codec = codec_for(field)
-    if type(codec) is not ScalarCodec or field.dtype.kind not in "iuf":
-        return False
-    return (stored := numpy_type_of(codec.storage_type(field))) is not None and stored == field.dtype
+    return type(codec) is ScalarCodec and codec.keeps_numbers(field)
 
 
 def _run(

@@ -60,7 +60,12 @@ def _columns_of(rows: Any) -> dict[str, list[Any]]:
 def _infer_field(name: str, cells: Any, complete: bool, may_be_null: bool = True) -> UnischemaField:
     if isinstance(cells, str | bytes | Mapping) or getattr(cells, "ndim", None) == 0 or np.isscalar(cells):
         raise SchemaError(f"Column {name!r} must be a list or an array, not a {type(cells).__name__}")
-    if isinstance(cells, pa.ChunkedArray) and not shape_and_item(cells.type)[0]:
+    if isinstance(cells, pa.ChunkedArray) and _is_flat_list(cells.type):
+        chunks = (chunk.drop_null() for chunk in cells.chunks)
+        lengths = np.concatenate([np.arange(0), *(unnest(chunk)[0] for chunk in chunks)])
+        field, has_nulls = _of_arrow(name, pa.nulls(0, cells.type), False), cells.null_count > 0
+        field = field._replace(shape=(_common_size(lengths, complete),)) if field.shape else field
+    elif isinstance(cells, pa.ChunkedArray) and not shape_and_item(cells.type)[0]:
         # The type says all, and the chunks may be too large to join.
         field, has_nulls = _of_arrow(name, pa.nulls(0, plain_type(cells.type)), False), cells.null_count > 0
         has_nulls |= pa.types.is_dictionary(cells.type) and any(c.dictionary.null_count for c in cells.chunks)
@@ -74,6 +79,10 @@ def _infer_field(name: str, cells: Any, complete: bool, may_be_null: bool = True
         has_nulls = nulls is not None
     nullable = has_nulls or (may_be_null and not complete)
     return field._replace(nullable=nullable and not isinstance(field.codec, SparseCodec))
+
+
+def _is_flat_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType) and pa.types.is_primitive(kind.value_type)
 
 
 def _cannot_infer(name: str, reason: str) -> SchemaError:
@@ -206,7 +215,8 @@ def _of_scalars(name: str, cells: list[Any], examples: list[Any], complete: bool
         examples = cells  # Each has a unit of its own.
     dtype = _common_dtype(name, {_dtype_of(name, cell) for cell in examples})
     if dtype == np.int64:
-        low, high = min(map(int, cells)), max(map(int, cells))
+        numbers = cells if set(map(type, examples)) == {int} else list(map(int, cells))
+        low, high = min(numbers), max(numbers)
         if low < -(2**63) or high >= 2**63:
             fits = low >= 0 and high < 2**64
             return UnischemaField(name, np.uint64) if fits else _of_decimals(name, cells, True)

@@ -19,6 +19,7 @@ from unischema_io import (
     SchemaError,
     Unischema,
     UnischemaField,
+    col,
     make_batch_reader,
     make_reader,
     write_dataset,
@@ -80,6 +81,41 @@ def test_large_arrays_are_written_as_several_files_at_once(tmp_path, monkeypatch
     with pytest.raises(EncodeError, match="row 1300: field 'id'"):
         write_dataset(data, tmp_path / "b", Unischema("s", [UnischemaField("id", np.uint64), SCHEMA.kind]))
     assert not (tmp_path / "b").exists()
+
+
+def test_a_table_of_some_size_is_shared_between_threads(tmp_path):
+    rows = 2**22
+    assert write_dataset(pa.table({"id": np.arange(rows)}), tmp_path).num_files == 2
+    with make_batch_reader(tmp_path, rows, shuffle=False) as reader:
+        assert (next(reader).id == np.arange(rows)).all()
+
+
+@pytest.mark.parametrize(
+    ("chunks", "shape", "nullable"),
+    [
+        ([[[1, 2]], [], [[3, 4]]], (2,), False),
+        ([[[1, 2]], [None], [[3, 4]]], (2,), True),
+        ([[[1, 2]], [[3, 4, 5]]], (None,), False),
+    ],
+)
+def test_lists_in_chunks_have_the_shape_of_all_of_them(tmp_path, chunks, shape, nullable):
+    write_dataset(pa.table({"x": pa.chunked_array(chunks, pa.list_(pa.int16()))}), tmp_path)
+    with make_reader(tmp_path, shuffle=False) as reader:
+        assert reader.schema.x == UnischemaField("x", np.int16, shape, None, nullable)
+        assert [x if x is None else x.tolist() for (x,) in reader] == [x for chunk in chunks for x in chunk]
+
+
+def test_an_arrow_null_is_refused_where_the_field_has_none(tmp_path):
+    with pytest.raises(EncodeError, match="row 1: field 'id': a null"):
+        write_dataset(pa.table({"id": [1, None]}), tmp_path, Unischema("s", [UnischemaField("id", np.int64)]))
+
+
+def test_what_lies_under_a_null_is_no_bound(tmp_path):
+    write_dataset(
+        pa.table({"x": pa.array(np.array([99, 1, 2]), mask=np.array([True, False, False]))}), tmp_path
+    )
+    with make_reader(tmp_path, predicate=col("x") > 2) as reader:
+        assert (len(reader), reader.diagnostics["row_groups_pruned"]) == (0, 1)
 
 
 def test_padding_is_not_written(tmp_path):

@@ -1,7 +1,8 @@
 """Small operations on columns, whether they are Python lists, NumPy arrays or Arrow arrays."""
 
 from collections.abc import Iterable, Sequence
-from itertools import compress
+from itertools import compress, repeat
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -67,9 +68,11 @@ def find_nulls(column: Any) -> np.ndarray | None:
         return ~is_true(valid)
     if isinstance(column, list):
         kinds = set(map(type, column))
-        if not any(kind.__name__ in _NULL_TYPE_NAMES or kind in _TIME_SCALARS for kind in kinds):
+        suspects = {kind for kind in kinds if kind.__name__ in _NULL_TYPE_NAMES or kind in _TIME_SCALARS}
+        if not suspects:
             return None
-        nulls = np.fromiter(map(is_null, column), bool, len(column))
+        found = map(is_, column, repeat(None)) if suspects == {type(None)} else map(is_null, column)
+        nulls = np.fromiter(found, bool, len(column))
     elif not isinstance(column, np.ndarray) or not column.size:
         return None
     elif column.ndim == 1 and column.dtype.kind in "Mm":

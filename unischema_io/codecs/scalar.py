@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from unischema_io._native import make_strings
 from unischema_io.arrays import view
-from unischema_io.codecs.base import Share, work_alone
+from unischema_io.codecs.base import Share, Values, work_alone
 from unischema_io.codecs.checked import CheckedCodec
-from unischema_io.codecs.columns import filled, find_nulls, null_filler, objects
+from unischema_io.codecs.columns import as_column, filled, find_nulls, null_filler, objects
 from unischema_io.codecs.exact import exactly, numpy_type_of, to_numpy
 from unischema_io.codecs.faults import each_cell, refuse, show, whole_column
 from unischema_io.codecs.types import (
@@ -123,6 +123,21 @@ class ScalarCodec(CheckedCodec):
         if field.numpy_dtype is np.bytes_ and is_text(column.type):
             return column.cast(pa.large_binary())
         return column
+
+    def keeps_numbers(self, field: UnischemaField) -> bool:
+        """Whether the field holds numbers, and its column has their very type."""
+        stored = numpy_type_of(self.storage_type(field)) if field.dtype.kind in "iuf" else None
+        return stored is not None and stored == field.dtype
+
+    def encode_column(self, field: UnischemaField, values: Values) -> pa.Array:
+        column = as_column(values)
+        is_ready = (
+            isinstance(column, pa.Array)
+            and column.type == self.storage_type(field)
+            and (field.nullable or not column.null_count)
+            and (field.numpy_dtype in (np.str_, np.bytes_) or self.keeps_numbers(field))
+        )
+        return column if is_ready else super().encode_column(field, column)
 
     def encode_present(self, field: UnischemaField, values: Any) -> pa.Array:
         stored, dtype = self.storage_type(field), field.dtype

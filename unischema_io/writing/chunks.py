@@ -47,6 +47,17 @@ def columns_in(item: Any) -> Mapping[str, Any] | None:
     return frame_columns(item) if is_frame(item) else None
 
 
+def transposed(rows: list[Any]) -> Columns | None:
+    """The columns of dicts that have the same keys, and that are surely a row each."""
+    if set(map(type, rows)) != {dict} or len(set(map(len, rows))) > 1:
+        return None
+    try:
+        columns = Columns({name: list(map(itemgetter(name), rows)) for name in rows[0]})
+    except KeyError:
+        return None
+    return columns if any(set(map(type, cells)) <= SMALL | {str} for cells in columns.values()) else None
+
+
 def batch_columns(batch: Record) -> Columns:
     """A reader's batch without the rows that only pad it."""
     return Columns(

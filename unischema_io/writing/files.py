@@ -29,6 +29,12 @@ _UPLOADS_AT_ONCE = 8
 Partition = Mapping[str, str | None]
 
 
+def piece_bytes_of(task: WriteTask) -> int:
+    columns = len(task.schema.fields) - len(task.partition_by)
+    default = min(max(PIECE_BYTES, columns * _COLUMN_CHUNK_BYTES), _LARGEST_DEFAULT_PIECE)
+    return max(1, int(task.row_group_size_mb * 2**20)) if task.row_group_size_mb else default
+
+
 class Attempt:
     """One try at one partition of a job. Its files have names that no other try uses."""
 
@@ -38,8 +44,7 @@ class Attempt:
         self.columns = tuple(self.schema.fields)
         self.statistician = Statistician(self.schema)
         self.writer_type = writer_for(task.format)
-        default = min(max(PIECE_BYTES, len(self.columns) * _COLUMN_CHUNK_BYTES), _LARGEST_DEFAULT_PIECE)
-        self.piece_bytes = max(1, int(task.row_group_size_mb * 2**20)) if task.row_group_size_mb else default
+        self.piece_bytes = piece_bytes_of(task)
         self._partition_index = partition_index
         self._id = os.urandom(4).hex()
         self._paths: list[str] = []

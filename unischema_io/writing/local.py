@@ -13,8 +13,9 @@ from unischema_io.errors import SchemaError
 from unischema_io.inference import infer_schema
 from unischema_io.named_tuples import Record, as_mapping
 from unischema_io.schema import Unischema
-from unischema_io.writing.chunks import Columns, batch_columns, columns_in
+from unischema_io.writing.chunks import Columns, batch_columns, columns_in, transposed
 from unischema_io.writing.encoding import encode_batches, is_compressed
+from unischema_io.writing.files import PIECE_BYTES, piece_bytes_of
 from unischema_io.writing.frames import frame_columns, is_frame, joint_sample
 from unischema_io.writing.partition import write_encoded
 from unischema_io.writing.progress import advancing, progress_bar
@@ -23,6 +24,7 @@ from unischema_io.writing.task import PartitionResult, WriteTask
 from unischema_io.writing.values import size_of, snapshot
 
 _RANGE_BYTES = 128 << 20
+_FEWEST_PIECES = 4  # Of a file that is made only to share the work.
 _MOST_FILES_AT_ONCE = 8
 _SAMPLE_ROWS = 1000
 _SAMPLE_BYTES = 32 << 20
@@ -41,6 +43,8 @@ class LocalEngine:
             data = {name: data[name] for name in data.dtype.names}
         elif isinstance(data, Record) and data._padding:
             data = batch_columns(data)
+        elif isinstance(data, list):
+            data = transposed(data) or data
 
         if is_frame(data) or isinstance(data, Mapping | Record):
             self._whole = Columns(frame_columns(data) if is_frame(data) else as_mapping(data) or {})
@@ -103,7 +107,7 @@ class LocalEngine:
         self, task: WriteTask, *, shuffle: bool, seed: int | None, progress: bool | None
     ) -> list[PartitionResult]:
         with progress_bar(progress, self._row_count()) as advance:
-            ranges = [] if shuffle or task.partition_by else self._ranges(task.schema)
+            ranges = [] if shuffle or task.partition_by else self._ranges(task)
             if len(ranges) > 1:
                 return self._write_together(task, ranges, advance)
             stored = self._stored and self._stored(task.schema)
@@ -112,20 +116,22 @@ class LocalEngine:
                 write_encoded(task, shuffled(batches, np.random.default_rng(seed)) if shuffle else batches, 0)
             ]
 
-    def _ranges(self, schema: Unischema) -> list[slice]:
+    def _ranges(self, task: WriteTask) -> list[slice]:
         """Where to cut arrays in memory into files.
 
         The machine has no say, since row groups decide a read's order.
         """
         columns = list((columns_in(self._whole) or {}).values())
-        if is_compressed(schema) or not all(
+        if is_compressed(task.schema) or not all(
             isinstance(cells, np.ndarray | pa.Array | pa.ChunkedArray) and getattr(cells, "ndim", 1)
             for cells in columns
         ):
             return []
         if len(lengths := set(map(len, columns))) != 1:
             return []
-        count = -(-sum(cells.nbytes for cells in columns) // _RANGE_BYTES)
+        size = sum(cells.nbytes for cells in columns)
+        shares = min(_MOST_FILES_AT_ONCE, size // (_FEWEST_PIECES * max(PIECE_BYTES, piece_bytes_of(task))))
+        count = max(-(-size // _RANGE_BYTES), shares)
         cuts = np.unique(np.linspace(0, lengths.pop(), count + 1).astype(np.int64)).tolist()
         return [slice(start, stop) for start, stop in pairwise(cuts)]
 

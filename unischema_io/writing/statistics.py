@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io.arrays import view
+from unischema_io.codecs.columns import filled, find_nulls
 from unischema_io.schema import Unischema
 
 _LONGEST_BOUND = 64  # Characters.
@@ -55,8 +56,10 @@ def _bounds(cells: pa.Array) -> tuple[Any, Any, int | None]:
     kind = cells.type
     dtype = _NUMBERS.get(kind.id)
     is_float = dtype is not None and dtype.kind == "f"
-    if dtype is not None and not cells.null_count:
+    if dtype is not None and cells.null_count < len(cells):
         values = view(cells, dtype)  # NumPy's loops are several times faster.
+        if (nulls := find_nulls(cells)) is not None:
+            values = filled(values, nulls, values[nulls.argmin()])
         low = values.min().item()
         if not math.isnan(low):
             return low, values.max().item(), 0 if is_float else None
