@@ -21,6 +21,8 @@ class Rows(NamedTuple):
     arrays: list[Any]
     ids: np.ndarray
     padding: int
+    whole: list[np.ndarray] | None = None  # The arrays of a block, if these are their rows from `start`.
+    start: int = 0
 
     def select(self, rows: Any, padding: int = 0) -> "Rows":
         return Rows([rows_of(array, rows) for array in self.arrays], self.ids[rows], padding)
@@ -29,6 +31,7 @@ class Rows(NamedTuple):
 def full_batches(block: Block, arrays: Sequence[Any], size: int) -> list[Rows]:
     """The block's steps, each made up to `size` with repeats of its rows. MXNet binds to one batch size."""
     whole, batches = Rows(list(arrays), block.row_ids, 0), []
+    dense = whole.arrays if all(isinstance(array, np.ndarray) for array in arrays) else None
     for start, stop in pairwise(accumulate(block.sizes, initial=0)):
         padding = size - (stop - start) + block.padding * (stop == len(block.row_ids))
         if stop - start > size:
@@ -36,7 +39,7 @@ def full_batches(block: Block, arrays: Sequence[Any], size: int) -> list[Rows]:
                 f"A transform made {stop - start} rows of a batch of {size}, to which MXNet binds."
             )
         if stop - start == size:
-            batches.append(whole.select(slice(start, stop), padding))
+            batches.append(whole.select(slice(start, stop), padding)._replace(whole=dense, start=start))
         elif stop > start:
             batches.append(whole.select(start + np.arange(size) % (stop - start), padding))
         else:

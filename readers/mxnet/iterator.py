@@ -8,6 +8,7 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
+from unischema_io._native import stack_columns
 from unischema_io.arrays import allocate
 from unischema_io.errors import SchemaError
 from unischema_io.readers.adapter import Adapter, as_reader, batch_form, begin_pass
@@ -17,9 +18,6 @@ from unischema_io.readers.mxnet.arrays import Rows, as_ndarray, cast, full_batch
 from unischema_io.readers.readable import Readable
 
 Fields = str | Sequence[str] | Mapping[str, str | Sequence[str]] | None
-
-# A tile stays in the CPU's cache while it is transposed. At a power of two, its columns would collide.
-_TILE_ROWS = 4000
 
 
 class ReaderIter(Adapter, mx.io.DataIter):
@@ -33,6 +31,8 @@ class ReaderIter(Adapter, mx.io.DataIter):
         self.default_bucket_key: int | None = None
         self._batches: Iterator[Rows] | None = None
         self._current = mx.io.DataBatch(None)
+        self._whole: list[np.ndarray] | None = None
+        self._shared: list[mx.nd.NDArray] = []
 
     def __iter__(self) -> "ReaderIter":
         self.reset()
@@ -92,7 +92,11 @@ class ReaderIter(Adapter, mx.io.DataIter):
         return batches
 
     def _ndarrays(self, rows: Rows) -> list[mx.nd.NDArray]:
-        return list(map(as_ndarray, rows.arrays))
+        if rows.whole is None:
+            return list(map(as_ndarray, rows.arrays))
+        if rows.whole is not self._whole:  # Sharing an array costs four times as much as slicing one.
+            self._whole, self._shared = rows.whole, list(map(as_ndarray, rows.whole))
+        return [array[rows.start : rows.start + self.batch_size] for array in self._shared]
 
     def _batch_of(self, rows: Rows) -> mx.io.DataBatch:
         arrays, inputs = self._ndarrays(rows), len(self.provide_data)
@@ -166,9 +170,7 @@ class _Input:
             return cast(self.fields, block.columns[self.fields], self.dtype)
         columns = [cast(name, block.columns[name], self.dtype) for name in self.fields]
         matrix = allocate((len(block.row_ids), len(columns)), self.dtype)
-        for start in range(0, len(matrix), _TILE_ROWS):
-            rows = slice(start, start + _TILE_ROWS)
-            matrix[rows] = np.array([column[rows] for column in columns]).T
+        stack_columns([each.view(np.uint8) for each in columns], self.dtype.itemsize, matrix.view(np.uint8))
         return matrix
 
 

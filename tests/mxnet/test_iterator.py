@@ -230,3 +230,21 @@ def test_inputs_of_one_field_share_no_memory(tmp_path):
     batch.data[0][:] = 7
     mx.nd.waitall()
     assert (batch.data[0].asnumpy() == 7).all() and (batch.label[0].asnumpy() == 1).all()
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f2", "i4", "f8"])
+@pytest.mark.parametrize(("rows", "width"), [(3, 5), (131, 1), (131, 3), (258, 4), (1001, 13)])
+def test_stacked_fields_of_any_width_arrive_in_their_rows(tmp_path, dtype, rows, width):
+    matrix = np.random.default_rng(0).integers(0, 200, (rows, width)).astype(dtype)
+    columns = {f"c{number}": column.copy() for number, column in enumerate(matrix.T)}
+    write_dataset(columns, tmp_path)
+    size = min(rows, 43)
+    with make_mx_iter(make_batch_reader(tmp_path, size), {"data": list(columns)}, dtype=dtype) as batches:
+        kept = list(batches)
+    for batch in kept[::2]:
+        batch.data[0][:] = 0  # Its neighbours, which share its memory's owner, must not change.
+    for number, batch in enumerate(kept):
+        assert np.array_equal(batch.data[0].asnumpy(), matrix[batch.index] * (number % 2))
+    with make_mx_iter(make_batch_reader(tmp_path, rows), {"data": list(columns)}, dtype=dtype) as batches:
+        [batch] = batches
+    assert np.array_equal(batch.data[0].asnumpy(), matrix[batch.index])
