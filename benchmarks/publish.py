@@ -31,7 +31,11 @@ def saved_results(file: Path, workload: Workload) -> list[Result]:
 
 def peers_row(name: str, workload: Workload, results: Sequence[Result]) -> list[str]:
     best = {result.name: result.best for result in results if result.best}
+    shown = {each.peer_name for each in report.compare(workload, results)}
     peers = [each for each in workload.contenders if each.role == "peer"]
+    # Peers that share a title do different jobs, which a list of figures could not tell apart.
+    titles = [each.title or each.name for each in peers]
+    peers = [each for each in peers if each.name not in shown and titles.count(each.title or each.name) == 1]
     peers.sort(key=lambda each: -best[each.name].rate if each.name in best else 0)
     figures = (
         f"{each.title or each.name} {report.figure(best.get(each.name), workload) or 'not timed'}"
@@ -45,8 +49,8 @@ def versions(results: Sequence[Result]) -> str:
     found: dict[str, set[str]] = {}
     for result in results:
         for module, version in result.versions.items():
-            found.setdefault(module, set()).add(version)
-    found.pop("unischema_io", None)
+            if not module.startswith("unischema_io"):
+                found.setdefault(module.removeprefix("benchmarks."), set()).add(version)
     return ", ".join(f"{name} {' and '.join(sorted(found[name]))}" for name in sorted(found, key=str.lower))
 
 
@@ -64,8 +68,8 @@ def publish(folder: Path = RESULTS, page: Path = CHECKOUT / "docs" / "benchmarks
         BEGIN,
         f"![Our speed as a multiple of the best peer's, with the target and the limit]({CHART})",
         report.targets_table(runs.values(), published=True),
-        "### Inputs, limits and every peer",
-        report.table(["Workload", "Input and job", "The limit", "Peers"], peers, aligned=False),
+        "### Inputs, limits and slower peers",
+        report.table(["Workload", "Input and job", "The limit", "The other peers"], peers, aligned=False),
         f"Versions: {versions(every)}.",
         END,
     ]

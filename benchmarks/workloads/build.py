@@ -73,11 +73,18 @@ def bare_parse(path: str, folder: str) -> Labels:
 
 
 WORKLOAD = Workload(
-    "Build",
+    "Build from JSON Lines",
     one_build,
     [
         Contender("ours", ours, lines, "ours", ["unischema_io.datasets"]),
-        Contender("datasets", hugging_face, lines, needs=["datasets"], environment=HUGGING_FACE),
+        Contender(
+            "datasets",
+            hugging_face,
+            lines,
+            needs=["datasets"],
+            environment=HUGGING_FACE,
+            title="Hugging Face datasets",
+        ),
         Contender("limit", bare_parse, lines, "limit", ["pyarrow.json"], note="parses, and writes nothing"),
     ],
     [Target("ours", ["datasets"], 2)],

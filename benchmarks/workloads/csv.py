@@ -77,8 +77,8 @@ WORKLOAD = Workload(
         Contender("polars", polars_files, csv_files, needs=["polars"], note=PARSES_ONLY),
     ],
     [
-        Target("ours", ["pyarrow"], 0.9),
-        Target("ours-shuffled", ["pyarrow"], 0.9),
-        Target("ours", ["polars"], 1),
+        Target("ours", ["pyarrow"], 0.9, label="against pyarrow", charted=False),
+        Target("ours-shuffled", ["pyarrow"], 0.9, label="shuffled, against pyarrow", charted=False),
+        Target("ours", ["polars", "pyarrow"], 1, label="fastest of all peers"),
     ],
 )

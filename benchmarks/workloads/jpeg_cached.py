@@ -38,4 +38,5 @@ WORKLOAD = Workload(
         Contender("limit", copy_crops, PHOTOS.files, "limit", ["cv2"], note="copies crops out of memory"),
     ],
     [Target("ours", ["opencv"], 6)],
+    passes=5,
 )

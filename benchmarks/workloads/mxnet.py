@@ -15,7 +15,7 @@ from benchmarks.inputs import kept, photos
 from benchmarks.measures import Batch, epoch_of_batches, tally
 from benchmarks.model import CORES, Contender, Setup, Source, Target, Workload
 from benchmarks.workloads.jpeg import AREAS, RATIOS
-from benchmarks.workloads.pytorch import JOBS, bare_batches
+from benchmarks.workloads.pytorch import JOBS, TARGETS, bare_reader
 
 NEEDS = ("mxnet", "unischema_io")
 SHAPE = 3, photos.SIDE, photos.SIDE
@@ -55,22 +55,23 @@ def our_batches(source: Source, batch_size: int, **options: Any) -> Iterator[Bat
         yield from (Columns(batch, places) for batch in batches)
 
 
-def records(setup: Setup) -> Source:
-    """The photos in a `.rec` file, each labelled with its id."""
+def records(setup: Setup, share: int = 1) -> Source:
+    """The photos in a `.rec` file, each labelled with its id. A slow peer gets a share of them."""
     files = photos.PHOTOS.files(setup).files(".jpg")
+    files = files[: len(files) // share]
 
     def make(folder: Path) -> Source:
-        MXNET.call(pack, os.path.dirname(files[0]), str(folder))
+        MXNET.call(pack, os.path.dirname(files[0]), str(len(files)), str(folder))
         return tally(Source(""), [{"id": np.arange(len(files))}])
 
     return replace(kept(f"photos-{len(files)}-rec", make), random_shapes={"image": (*SHAPE[1:], 3)})
 
 
-def pack(files: str, folder: str) -> None:
+def pack(files: str, count: str, folder: str) -> None:
     from mxnet import recordio
 
     writer = recordio.MXIndexedRecordIO(f"{folder}/photos.idx", f"{folder}/photos.rec", "w")
-    for number, file in enumerate(sorted(Path(files).glob("*.jpg"))):
+    for number, file in enumerate(sorted(Path(files).glob("*.jpg"))[: int(count)]):
         writer.write_idx(number, recordio.pack(recordio.IRHeader(0, number, number, 0), file.read_bytes()))
     writer.close()
 
@@ -133,26 +134,33 @@ WORKLOAD = Workload(
             for name, (source, job) in JOBS.items()
             for contender in (
                 Contender(name, partial(job, read=our_batches), source, "ours", NEEDS, MXNET),
-                Contender(
-                    f"{name}-bare", partial(job, read=bare_batches), source, "peer", NEEDS[1:], MXNET, "NumPy"
-                ),
+                bare_reader(name, MXNET),
             )
         ),
         Contender("ImageIter", image_iter, records, "ours", NEEDS, MXNET, "float32, channels first"),
-        Contender("ImageRecordIter", image_record_iter, records, "peer", NEEDS[:1], MXNET, "MXNet's own"),
+        Contender(
+            "ImageRecordIter",
+            image_record_iter,
+            partial(records, share=2),
+            "peer",
+            NEEDS[:1],
+            MXNET,
+            "MXNet's own",
+        ),
         Contender(
             "ImageRecordIter-2",
             partial(image_record_iter, parts=2),
-            records,
+            partial(records, share=2),
             "peer",
             NEEDS[:1],
             MXNET,
             "two at once",
+            "ImageRecordIter",
         ),
     ],
     [
-        *(Target(name, [f"{name}-bare"], 0.9) for name in JOBS),
-        Target("ImageIter", ["ImageRecordIter"], 3),
-        Target("ImageIter", ["ImageRecordIter-2"]),
+        *TARGETS,
+        Target("ImageIter", ["ImageRecordIter"], 3, label="ImageIter"),
+        Target("ImageIter", ["ImageRecordIter-2"], label="ImageIter, against two iterators", charted=False),
     ],
 )

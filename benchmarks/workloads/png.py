@@ -30,5 +30,8 @@ WORKLOAD = Workload(
             note="Petastorm's files",
         ),
     ],
-    [Target("ours", ["petastorm"], 10), Target("mirror", ["petastorm"], 5)],
+    [
+        Target("ours", ["petastorm"], 10),
+        Target("mirror", ["petastorm"], 5, label="on Petastorm's files", charted=False),
+    ],
 )

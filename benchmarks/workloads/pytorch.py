@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from benchmarks.environments import CURRENT, Environment
 from benchmarks.inputs import arrays, clicks, photos
 from benchmarks.loops import OURS, our_batches
 from benchmarks.measures import Batch, epoch_of_batches
@@ -36,6 +37,17 @@ JOBS = {
     "table": (clicks.dataset, lambda source, read: read(source, clicks.BATCH_SIZE)),
     "embeddings": (arrays.EMBEDDINGS.dataset, lambda source, read: read(source, arrays.BATCH_SIZE)),
 }
+TARGETS = [
+    Target(name, [f"{name}-bare"], 0.9, limit=f"{name}-limit", label=name.replace("jpeg", "JPEG"))
+    for name in JOBS
+]
+
+
+def bare_reader(name: str, environment: Environment = CURRENT) -> Contender:
+    source, job = JOBS[name]
+    run, needs = partial(job, read=bare_batches), ["unischema_io"]
+    return Contender(f"{name}-bare", run, source, "peer", needs, environment, title="our NumPy reader")
+
 
 WORKLOAD = Workload(
     "PyTorch adapter",
@@ -45,8 +57,8 @@ WORKLOAD = Workload(
         for name, (source, job) in JOBS.items()
         for contender in (
             Contender(name, partial(job, read=our_batches), source, "ours", OURS),
-            Contender(f"{name}-bare", partial(job, read=bare_batches), source, "peer", OURS, note="NumPy"),
+            bare_reader(name),
         )
     ],
-    [Target(name, [f"{name}-bare"], 0.9) for name in JOBS],
+    TARGETS,
 )

@@ -80,7 +80,14 @@ def contenders(name: str, matrix: Matrix) -> list[Contender]:
             [*OURS, "scipy.sparse"],
         ),
         Contender(
-            f"sdk-{name}", sdk, smaller.file, "peer", ["scipy.sparse"], SAGEMAKER, "read_records into arrays"
+            f"sdk-{name}",
+            sdk,
+            smaller.file,
+            "peer",
+            ["scipy.sparse"],
+            SAGEMAKER,
+            "read_records into arrays",
+            "SageMaker SDK",
         ),
         Contender(
             f"limit-{name}", read_bytes, matrix.file, "limit", ["pyarrow"], note="reads the bytes once"
@@ -93,8 +100,8 @@ WORKLOAD = Workload(
     measure,
     [contender for name, matrix in INPUTS.items() for contender in contenders(name, matrix)],
     [
-        Target("ours-32", ["sdk-32"], 100, limit="limit-32"),
-        Target("ours-784", ["sdk-784"], 130, limit="limit-784"),
-        Target("ours-sparse", ["sdk-sparse"], limit="limit-sparse"),
+        Target("ours-32", ["sdk-32"], 100, limit="limit-32", label="32 floats"),
+        Target("ours-784", ["sdk-784"], 130, limit="limit-784", label="784 floats"),
+        Target("ours-sparse", ["sdk-sparse"], limit="limit-sparse", label="sparse"),
     ],
 )

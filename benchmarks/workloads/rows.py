@@ -51,13 +51,20 @@ def pair(name: str, arrays: Arrays, prefix: Arrays) -> list[Contender]:
             note="Petastorm's files",
         ),
         Contender(
-            f"petastorm-{name}", petastorm, prefix.petastorm, "peer", ["petastorm"], PETASTORM, "a prefix"
+            f"petastorm-{name}",
+            petastorm,
+            prefix.petastorm,
+            "peer",
+            ["petastorm"],
+            PETASTORM,
+            "fewer rows",
+            "Petastorm",
         ),
     ]
 
 
 WORKLOAD = Workload(
-    "Rows",
+    "Row by row",
     epoch_of_rows,
     [
         *pair("embeddings", EMBEDDINGS, FEWER_EMBEDDINGS),
@@ -65,8 +72,8 @@ WORKLOAD = Workload(
         Contender("limit", bare_tuples, EMBEDDINGS.npy_files, "limit", note="named tuples over a memory map"),
     ],
     [
-        Target(f"{ours}-{name}", [f"petastorm-{name}"], 5)
-        for ours in ("ours", "mirror")
-        for name in ("embeddings", "png")
+        Target(f"{ours}-{name}", [f"petastorm-{name}"], 5, label=label + where, charted=not where)
+        for ours, where in (("ours", ""), ("mirror", ", on Petastorm's files"))
+        for name, label in (("embeddings", "embeddings"), ("png", "small PNG"))
     ],
 )

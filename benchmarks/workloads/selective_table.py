@@ -61,12 +61,12 @@ def read_every_byte(source: Source) -> Iterator[Batch]:
     return prefetched(read, source.files(".parquet"))
 
 
-def on_files(suffix: str, files: Callable[[Setup], Source]) -> list[Contender]:
+def on_files(suffix: str, where: str, files: Callable[[Setup], Source]) -> list[Contender]:
     def source(setup: Setup) -> Source:
         return rare_rows(setup, files(setup))
 
     peers = [
-        Contender(name + suffix, partial(peer, select), source, needs=["torch", name])
+        Contender(name + suffix, partial(peer, select), source, needs=["torch", name], title=f"{name}{where}")
         for name, select in ENGINES.items()
     ]
     return [Contender(f"ours{suffix}", ours, source, "ours", OURS), *peers]
@@ -76,8 +76,8 @@ WORKLOAD = Workload(
     "Selective predicate, table",
     epoch_of_batches,
     [
-        *on_files("-default-files", parquet_files),
-        *on_files("-our-files", dataset),
+        *on_files("-default-files", "", parquet_files),
+        *on_files("-our-files", " on our files", dataset),
         Contender(
             "limit",
             read_every_byte,
@@ -88,8 +88,20 @@ WORKLOAD = Workload(
         ),
     ],
     [
-        Target("ours-our-files", [f"{name}-default-files" for name in ENGINES], 2),
-        Target("ours-default-files", [f"{name}-default-files" for name in ENGINES], 2),
-        Target("ours-our-files", [f"{name}-our-files" for name in ENGINES]),
+        Target(
+            "ours-our-files", [f"{name}-default-files" for name in ENGINES], 2, label="each on its own files"
+        ),
+        Target(
+            "ours-default-files",
+            [f"{name}-default-files" for name in ENGINES],
+            2,
+            label="both on the peers' files",
+        ),
+        Target(
+            "ours-our-files",
+            [f"{name}-our-files" for name in ENGINES],
+            label="both on our files",
+            charted=False,
+        ),
     ],
 )

@@ -92,9 +92,9 @@ WORKLOAD = Workload(
         Contender("limit", list_files, plain_files, "limit", ["pyarrow"], note="lists the files"),
     ],
     [
-        Target("import", seconds=0.3, limit=""),
-        Target("first-batch", ["pyarrow"], seconds=1),
-        Target("first-batch-plain", ["pyarrow"], seconds=1),
+        Target("import", seconds=0.3, limit="", label="import"),
+        Target("first-batch", ["pyarrow"], seconds=1, label="first batch of 10,000 files"),
+        Target("first-batch-plain", ["pyarrow"], seconds=1, label="first batch, without a manifest"),
     ],
     cold=True,
 )

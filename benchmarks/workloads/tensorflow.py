@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from benchmarks.measures import Batch, WrongOutput, verify
-from benchmarks.model import Contender, Pass, Source, Target, Workload
-from benchmarks.workloads.pytorch import JOBS, bare_batches
+from benchmarks.model import Contender, Pass, Source, Workload
+from benchmarks.workloads.pytorch import JOBS, TARGETS, bare_reader
 
 NEEDS = ("tensorflow", "unischema_io")
 
@@ -64,7 +64,7 @@ def contenders(name: str, source: Any, job: Any) -> list[Contender]:
     replay = partial(job, read=Pipeline(in_memory=True))
     return [
         Contender(name, partial(job, read=Pipeline()), source, "ours", NEEDS),
-        Contender(f"{name}-bare", partial(job, read=bare_batches), source, "peer", NEEDS[1:], note="NumPy"),
+        bare_reader(name),
         Contender(f"{name}-limit", replay, source, "limit", NEEDS, note="tf.data replays finished batches"),
     ]
 
@@ -73,5 +73,5 @@ WORKLOAD = Workload(
     "TensorFlow adapter",
     epoch,
     [contender for name, (source, job) in JOBS.items() for contender in contenders(name, source, job)],
-    [Target(name, [f"{name}-bare"], 0.9, limit=f"{name}-limit") for name in JOBS],
+    TARGETS,
 )

@@ -1,6 +1,7 @@
 """The click log and the photos as TFRecord files without a manifest. Our scan for a schema is timed too."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,8 @@ from benchmarks.workloads import jpeg
 FILES = 8
 
 
-def table_files(setup: Setup) -> Source:
-    rows = setup.rows(1_000_000, FILES) // FILES
+def table_files(setup: Setup, usual_rows: int = 1_000_000) -> Source:
+    rows = setup.rows(usual_rows, FILES) // FILES
 
     def make(folder: Path) -> Source:
         for index in range(FILES):
@@ -100,10 +101,10 @@ WORKLOAD = Workload(
         Contender(
             "tf-table",
             tf_table,
-            table_files,
+            partial(table_files, usual_rows=500_000),
             needs=["tensorflow"],
             note="mixes only whole batches",
-            title="tf.data, table",
+            title="tf.data",
         ),
         Contender("ours-jpeg", our_photos, photo_files, "ours", OURS),
         Contender(
@@ -112,7 +113,7 @@ WORKLOAD = Workload(
             photo_files,
             needs=["tensorflow"],
             note="decodes the crop; no antialiasing",
-            title="tf.data, JPEG",
+            title="tf.data",
         ),
     ],
     [Target("ours-table", ["tf-table"], 2, label="table"), Target("ours-jpeg", ["tf-jpeg"], 2, label="JPEG")],

@@ -124,9 +124,14 @@ WORKLOAD = Workload(
     whole_write,
     [
         *engines(),
-        Contender("petastorm", petastorm, destination, "peer", ["petastorm"], PETASTORM, "an RDD"),
+        Contender(
+            "petastorm", petastorm, destination, "peer", ["petastorm"], PETASTORM, "an RDD", "Petastorm"
+        ),
         LIMIT,
     ],
-    [Target("spark", ["petastorm"], 3), Target("dask", ["petastorm"], 3)],
+    [
+        Target("spark", ["petastorm"], 3, label="from Spark"),
+        Target("dask", ["petastorm"], 3, label="from Dask"),
+    ],
     watch_memory=True,
 )

@@ -69,13 +69,15 @@ def contenders(name: str, matrix: Matrix) -> list[Contender]:
     smaller = replace(matrix, rows=matrix.rows // SDK_SHARE)
     return [
         Contender(f"ours-{name}", ours, partial(destination, matrix), "ours", ["unischema_io"]),
-        Contender(f"sdk-{name}", sdk, partial(destination, smaller), environment=SAGEMAKER),
+        Contender(
+            f"sdk-{name}", sdk, partial(destination, smaller), environment=SAGEMAKER, title="SageMaker SDK"
+        ),
     ]
 
 
 WORKLOAD = Workload(
-    "Write records",
+    "Write RecordIO-protobuf",
     whole_write,
     [contender for name, matrix in INPUTS.items() for contender in contenders(name, matrix)],
-    [Target(f"ours-{name}", [f"sdk-{name}"], 20) for name in INPUTS],
+    [Target(f"ours-{name}", [f"sdk-{name}"], 20, label=f"{name} floats") for name in INPUTS],
 )

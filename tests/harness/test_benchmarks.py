@@ -72,7 +72,10 @@ def test_targets_name_contenders(name):
     assert len(roles) == len(workload.contenders)
     for target in workload.targets:
         assert roles[target.ours] == "ours"
-        assert {*target.peers, target.limit} - {"", "limit"} <= set(roles)
+        assert set(target.peers) <= set(roles)
+        assert target.limit in ("", "limit", f"{target.ours}-limit", *roles)
+    names = [report.row_name(workload, target) for target in workload.targets]
+    assert len(set(names)) == len(names)
 
 
 def test_a_peer_is_timed_again_unless_it_is_far_behind_in_each_of_its_targets():
