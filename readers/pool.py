@@ -18,6 +18,7 @@ from unischema_io.storage.requests import abandoned
 T = TypeVar("T")
 
 _REMOTE_READERS = 32  # They mostly wait, so their number does not follow the cores.
+_WORKERS_PER_LOCAL_READER = 8
 # Each range of shared work takes the GIL, perhaps from a training loop. So ranges are short only at the
 # start, when their cost is unknown, and at the end, where they keep the workers even.
 _RANGES_PER_WORKER, _RANGE_SECONDS = 8, 0.05
@@ -29,14 +30,17 @@ class Pool:
     def __init__(self, workers: int, is_remote: bool) -> None:
         self.workers = workers
         self.readers = max(workers, _REMOTE_READERS) if workers and is_remote else workers
-        self.lead = 0  # The blocks that are ready ahead of the consumer, as the prefetcher last saw.
-        self._reads: deque[threading.Event] = deque(maxlen=workers)  # Each is set when its read has ended.
+        self._lead = 0
+        self._reads: deque[tuple[Future[Any], Callable[[], Any]]] = deque()  # That no thread has begun.
+        self._unoffered = 0  # How many of them the workers were not told of.
         self._stopping = threading.Event()
         threads = partial(ThreadPoolExecutor, initializer=abandoned.set, initargs=(self._stopping,))
         self._computing: Executor = threads(workers, "unischema-io") if workers else _InLine()
         self._reading = self._computing
         if self.readers > workers:
             self._reading = threads(self.readers, "unischema-io-read")
+        elif workers > 3:
+            self._reading = threads(max(2, workers // _WORKERS_PER_LOCAL_READER), "unischema-io-read")
         if workers:
             _threaded.add(self)
 
@@ -55,21 +59,29 @@ class Pool:
         return self._computing.submit(work, *args)
 
     def read(self, work: Callable[..., T], *args: Any) -> Future[T]:
-        if self._reading is not self._computing or not self.workers:
+        """On a local disk a few threads read beside the workers, which join in if the consumer would wait.
+
+        Reading is largely Python, so all workers at it at once would mostly queue for the GIL.
+        """
+        if self._reading is self._computing or self.readers > self.workers:
             return self._reading.submit(work, *args)
-        earlier, ended = list(self._reads), threading.Event()
-
-        def read_in_turn() -> T:
-            try:
-                if (lanes := max(2, self._lanes)) < min(len(earlier) + 1, self.workers):
-                    earlier[-lanes].wait()
-                return work(*args)
-            finally:
-                ended.set()
-
-        future = self._reading.submit(read_in_turn)
-        self._reads.append(ended)
+        future: Future[T] = Future()
+        self._reads.append((future, partial(work, *args)))
+        self._reading.submit(self._read_next)
+        self._unoffered += 1
+        self.note_lead(self._lead)
         return future
+
+    def note_lead(self, blocks: int) -> None:
+        """So many blocks are ready ahead of the consumer. The more there are, the fewer threads hurry.
+
+        All at once take the cores and the GIL from a training loop, and the GPU runs dry meanwhile.
+        """
+        self._lead = blocks
+        if not blocks:
+            count, self._unoffered = min(self._unoffered, len(self._reads)), 0
+            for _ in range(count):
+                self.compute(self._read_next)
 
     def read_each(self, work: Callable[[T], None], items: Iterable[T], at_once: int) -> None:
         """Run `work` on every item, a bounded number at a time, and raise the first failure."""
@@ -91,26 +103,35 @@ class Pool:
         job = _SharedJob(work, count, max(1, self.workers) * _RANGES_PER_WORKER, self.check_running)
         threads = 1
         while True:
-            while threads < min(self._lanes, count):
+            while threads < min(self.workers // (self._lead + 1), count):
                 self.compute(job.help)
                 threads += 1
             if not job.step():
                 return job.finish()
 
-    @property
-    def _lanes(self) -> int:
-        """How many threads one job should use now.
-
-        All of them at once take the cores and the GIL from a training loop, and the GPU runs dry meanwhile.
-        So the further the workers are ahead, the fewer hurry.
-        """
-        return self.workers // (self.lead + 1)
-
     def close(self, wait: bool = True) -> None:
         self._stopping.set()
         self._computing.shutdown(wait=False, cancel_futures=True)
-        self._reading.shutdown(wait, cancel_futures=True)
+        self._reading.shutdown(wait=False, cancel_futures=True)
+        for future, _ in self._reads.copy():
+            future.cancel()
+        self._reading.shutdown(wait)
         self._computing.shutdown(wait)
+
+    def _read_next(self) -> None:
+        try:
+            future, work = self._reads.popleft()
+        except IndexError:
+            return
+        if future.set_running_or_notify_cancel():
+            _settle(future, work)
+
+
+def _settle(future: Future[T], work: Callable[[], T], caught: type[BaseException] = BaseException) -> None:
+    try:
+        future.set_result(work())
+    except caught as error:
+        future.set_exception(error)
 
 
 _threaded: weakref.WeakSet[Pool] = weakref.WeakSet()
@@ -130,10 +151,7 @@ os.register_at_fork(after_in_child=_threaded.clear)
 class _InLine(Executor):
     def submit(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
-        try:
-            future.set_result(work(*args, **kwargs))
-        except Exception as error:
-            future.set_exception(error)
+        _settle(future, partial(work, *args, **kwargs), Exception)  # An interrupt must reach the caller.
         return future
 
 

@@ -76,7 +76,7 @@ class Prefetcher:
         if (portion := next(self._portions, None)) is not None:
             return portion
         ready = sum(1 for _ in takewhile(Future.done, self._running))
-        self._pool.lead = max(0, ready - 1)
+        self._pool.note_lead(max(0, ready - 1))
         self._top_up(is_idle=1 < self.ready == len(self._running))
         if not self._running:
             return None

@@ -75,7 +75,7 @@ class NarrowRows {
     check_aligned(scratch);
     check_aligned(part.memory);
     {
-      nb::gil_scoped_release unlocked;
+      const Unlocked unlocked(part.rows * (layouts_.size() + 1));
       auto* sources = reinterpret_cast<uint32_t*>(scratch.data + part.rows * panes::kVector);
       invert(places.data(), part.rows, sources);
       for (const Pane& pane : panes_) permute(pane, arrivals, sources, scratch.data, part);
@@ -100,7 +100,7 @@ class NarrowRows {
       columns.push_back(outs[c].cells.data);
     }
     {
-      nb::gil_scoped_release unlocked;
+      const Unlocked unlocked(count * (layouts_.size() + 1));
       for (size_t i = 0; i < count; ++i) {
         if (size_t(parts[i]) >= parts_.size() || size_t(rows[i]) >= parts_[parts[i]].rows) {
           throw std::out_of_range("a picked row lies outside the window");

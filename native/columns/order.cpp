@@ -34,12 +34,14 @@ void shuffle(T* values, size_t count, uint64_t key) {
 }
 
 void permutation(uint64_t key, Vector<int64_t> out) {
+  const Unlocked unlocked(out.size());
   std::iota(out.data(), out.data() + out.size(), 0);
   shuffle(out.data(), out.size(), key);
 }
 
 void hash_each(uint64_t key, Vector<const int64_t> values, Vector<uint64_t> out) {
   if (values.size() != out.size()) throw std::invalid_argument("values and out differ in length");
+  const Unlocked unlocked(out.size());
   for (size_t i = 0; i < out.size(); ++i) out(i) = mix(draw(key, values(i)) ^ key);
 }
 
@@ -107,6 +109,7 @@ class Merge {
 void merge_picks(uint64_t key, Vector<const int64_t> sizes, int64_t start, Vector<int32_t> sequences,
                  Vector<int32_t> ordinals) {
   if (sequences.size() != ordinals.size()) throw std::invalid_argument("the outputs differ in length");
+  const Unlocked unlocked(start + ordinals.size());
   int32_t *next_sequence = sequences.data(), *next_ordinal = ordinals.data();
   Merge(key, sizes).walk(start, start + ordinals.size(), [&](int32_t sequence, int64_t ordinal) {
     *next_sequence++ = sequence;
@@ -116,6 +119,7 @@ void merge_picks(uint64_t key, Vector<const int64_t> sizes, int64_t start, Vecto
 
 void merge_counts(uint64_t key, Vector<const int64_t> sizes, int64_t position, Vector<int64_t> out) {
   if (sizes.size() != out.size()) throw std::invalid_argument("sizes and out differ in length");
+  const Unlocked unlocked(position);
   const auto taken = Merge(key, sizes).walk(position, position, [](int32_t, int64_t) {});
   std::copy(taken.begin(), taken.end(), out.data());
 }
@@ -123,6 +127,7 @@ void merge_counts(uint64_t key, Vector<const int64_t> sizes, int64_t position, V
 // Replaces each position by its row in a permutation of `count` rows that is never held whole:
 // a Feistel network over the next power of four, walked until it lands below `count`.
 void permute(uint64_t key, int64_t count, Vector<int64_t> out) {
+  const Unlocked unlocked(8 * out.size());
   int half = 3;  // Narrower halves are visibly biased.
   while (half < 32 && (uint64_t{1} << 2 * half) < static_cast<uint64_t>(count)) ++half;
   const uint64_t mask = (uint64_t{1} << half) - 1;
@@ -147,13 +152,12 @@ void permute(uint64_t key, int64_t count, Vector<int64_t> out) {
 
 void bind_order(nb::module_& module) {
   using namespace nb::literals;
-  const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
-  module.def("permutation", &permutation, "key"_a, "out"_a.noconvert(), unlocked);
-  module.def("permute", &permute, "key"_a, "count"_a, "out"_a.noconvert(), unlocked);
-  module.def("hash_each", &hash_each, "key"_a, "values"_a, "out"_a.noconvert(), unlocked);
+  module.def("permutation", &permutation, "key"_a, "out"_a.noconvert());
+  module.def("permute", &permute, "key"_a, "count"_a, "out"_a.noconvert());
+  module.def("hash_each", &hash_each, "key"_a, "values"_a, "out"_a.noconvert());
   module.def("merge_picks", &merge_picks, "key"_a, "sizes"_a, "start"_a, "sequences"_a.noconvert(),
-             "ordinals"_a.noconvert(), unlocked);
-  module.def("merge_counts", &merge_counts, "key"_a, "sizes"_a, "position"_a, "out"_a.noconvert(), unlocked);
+             "ordinals"_a.noconvert());
+  module.def("merge_counts", &merge_counts, "key"_a, "sizes"_a, "position"_a, "out"_a.noconvert());
 }
 
 }  // namespace unischema
