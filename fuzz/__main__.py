@@ -1,9 +1,7 @@
 """Fuzzes the parsers under ASan and UBSan, and runs the threaded paths under TSan."""
 
 import argparse
-import shutil
 import sys
-import time
 
 from fuzz import sanitizers
 
@@ -27,20 +25,6 @@ def prepare(sanitizer: str) -> None:
             sys.exit(f"The planted fault {fault} was not reported as {report!r}:\n{done.stderr}")
 
 
-def search(seconds: float, only: list[str]) -> bool:
-    """Whether nothing was found. After a crash the search begins again."""
-    findings, deadline, failures = sanitizers.WORK / "findings", time.monotonic() + seconds, 0
-    shutil.rmtree(findings, ignore_errors=True)
-    findings.mkdir()
-    while (left := round(deadline - time.monotonic())) > 0 and failures < 10:
-        if not sanitizers.start("address", "guided", left, *only).returncode:
-            break
-        failures += 1
-    found = sorted(path for path in findings.rglob("*") if path.is_file())
-    print(*found, f"{len(found)} findings", sep="\n")
-    return not found and not failures
-
-
 def main() -> None:
     parser = argparse.ArgumentParser("python -m fuzz", description=__doc__)
     parser.add_argument("--seconds", type=float, default=600, help="0 for the quick, seeded round of CI")
@@ -53,7 +37,7 @@ def main() -> None:
         prepare("address")
         passed.append(not sanitizers.start("address", "mutants", QUICK_MUTANTS, *targets).returncode)
         if options.seconds:
-            passed.append(search(options.seconds, targets))
+            passed.append(not sanitizers.start("address", "guided", options.seconds, *targets).returncode)
     if "threads" in options.only or not options.only:
         prepare("thread")
         seconds = options.seconds if options.only else options.seconds / 10

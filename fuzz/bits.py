@@ -30,7 +30,7 @@ def one_of_each_kind(number: int) -> list[Path]:
 
 
 def cases(number: int) -> Iterator[tuple[str, Path, int, int]]:
-    """Parquet's pages are read in every way. One checksum covers each other part, so there they take turns."""
+    """Parquet's pages are read in every way. One checksum covers each other part, where ways take turns."""
     turns = cycle([*READS, "whole"])  # One more than there are masks.
     for path in one_of_each_kind(number):
         if number and path.parent != written(number):

@@ -1,68 +1,75 @@
-"""Coverage-guided fuzzing of Python and native code together. An input's first byte chooses the target."""
+"""Fuzzing that is guided by the coverage of Python and native code together."""
 
+import contextlib
 import hashlib
+import io
+import os
+import shutil
 import sys
 import traceback
-from collections import Counter
 
 import atheris
 
 from fuzz.sanitizers import ROOT, WORK
 
-_INSTRUMENTED = [f"unischema_io.{name}" for name in ("formats", "storage", "codecs", "indexes", "schema")]
-_INSTRUMENTED += ["unischema_io.readers.planning", "unischema_io.datasets.builds"]
+FINDINGS = WORK / "findings"
 
 
 def main(seconds: str, *only: str) -> None:
-    """A crash or a hang ends the process. An exception is saved, once a place, and the search goes on."""
-    with atheris.instrument_imports(include=_INSTRUMENTED, enable_loader_override=False):
-        from fuzz.mutants import findings_of
-        from fuzz.targets import TARGETS, attempt
+    """The targets share the time equally. Each gets a process, since libFuzzer never returns."""
+    with atheris.instrument_imports(include=["unischema_io"]), contextlib.redirect_stderr(io.StringIO()):
+        from fuzz.targets import TARGETS
+        from fuzz.targets.base import fresh_folder
 
-    names, places, runs = list(only or TARGETS), set(), Counter()
-    corpus = WORK / "corpus" / _digest(" ".join(names).encode())
-    corpus.mkdir(parents=True, exist_ok=True)
-    for number, name in enumerate(names):
-        for seed in [*TARGETS[name].seeds(), *findings_of(name)]:
-            (corpus / _digest(name.encode() + seed)).write_bytes(bytes([number]) + seed)
-            attempt(name, b"")  # Imports and sample datasets must not count as an input's time.
+    fresh_folder()  # This process is the one that lives to remove the scratch files.
+    shutil.rmtree(FINDINGS, ignore_errors=True)
+    names, failed = only or list(TARGETS), False
+    for name in names:
+        print(f"Searching {name}", flush=True)
+        if not (child := os.fork()):
+            search(name, max(1, round(float(seconds) / len(names))))
+        failed |= bool(os.waitpid(child, 0)[1])
+    found = sorted(FINDINGS.glob("*/*"))
+    print(*found, f"{len(found)} findings", sep="\n")
+    sys.exit(failed or bool(found))
+
+
+def search(name: str, seconds: int) -> None:
+    """A crash or a hang ends it. An exception is saved, once for each place, and it goes on."""
+    from fuzz.mutants import findings_of
+    from fuzz.targets import TARGETS, attempt
+
+    corpus, findings, places = WORK / "corpus" / name, FINDINGS / name, set()
+    for folder in (corpus, findings):
+        folder.mkdir(parents=True, exist_ok=True)
+    for seed in [*TARGETS[name].seeds(), *findings_of(name)]:
+        (corpus / _name_of(seed)).write_bytes(seed)
 
     def try_one(data: bytes) -> None:
-        name = names[data[0] % len(names) if data else 0]
-        runs[name] += 1
         try:
-            attempt(name, data[1:])
+            attempt(name, data)
         except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            frame = [each for each in frames if ".venv" not in each.filename and str(ROOT) in each.filename][
-                -1
-            ]
-            if (place := (name, frame.filename, frame.lineno)) not in places:
+            frames = [(each.filename, each.lineno) for each in traceback.extract_tb(error.__traceback__)]
+            place = [each for each in frames if str(ROOT) in each[0] and "site-packages" not in each[0]][-1]
+            if place not in places:
                 places.add(place)
-                path = WORK / "findings" / name / _digest(data)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(data[1:])
-                print(f"Finding {path}\n{traceback.format_exc(-4)}", file=sys.stderr)
-        if not runs.total() % 20_000:
-            print(dict(runs), file=sys.stderr)
+                (findings / _name_of(data)).write_bytes(data)
+                print(f"Finding {findings / _name_of(data)}\n{traceback.format_exc(-4)}", file=sys.stderr)
 
-    print("Targets by first byte:", dict(enumerate(names)), file=sys.stderr)
     options = {
         "max_total_time": seconds,
-        "max_len": 16384,
         "timeout": 60,
         "rss_limit_mb": 4096,
         "malloc_limit_mb": 2049,  # The largest that docs/limits.md allows.
+        "artifact_prefix": f"{findings}/",
         "entropic_scale_per_exec_time": 1,
-        "artifact_prefix": f"{WORK / 'findings'}/",
         "print_final_stats": 1,
+        "print_funcs": 0,
         "verbosity": 0,
     }
-    atheris.Setup(
-        [sys.argv[0], str(corpus), *(f"-{name}={value}" for name, value in options.items())], try_one
-    )
+    atheris.Setup([name, str(corpus), *(f"-{key}={value}" for key, value in options.items())], try_one)
     atheris.Fuzz()
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:12]
+def _name_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:8]
