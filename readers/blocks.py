@@ -1,9 +1,10 @@
 """A block: the decoded rows of some consecutive steps. Working by the block spreads fixed costs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, repeat
+from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,11 +117,11 @@ def as_batches(block: Block) -> list[Any]:
         column.__getitem__ if isinstance(column, np.ndarray) else partial(rows_of, column)
         for column in block.columns.values()
     )
-    return _records(block, [list(map(cut, bounds)) for cut in cutters])
+    return _records(block, [map(cut, bounds) for cut in cutters])
 
 
 def as_rows(block: Block) -> list[Any]:
-    rows = _records(block, [cells(column) for column in block.columns.values()])
+    rows = _records(block, map(lazy_cells, block.columns.values()))
     if len(rows) == len(block.sizes):
         return rows
     remaining = iter(rows)
@@ -129,13 +130,21 @@ def as_rows(block: Block) -> list[Any]:
 
 def cells(column: Any) -> list[Any]:
     """A batch's column as a row holds it: NumPy scalars and arrays, and None for a null."""
+    return list(lazy_cells(column))
+
+
+def lazy_cells(column: Any) -> Iterable[Any]:
+    """As `cells`. Zipped, they are made and later freed row by row, which keeps them in the CPU's cache."""
     if isinstance(column, np.ma.MaskedArray):
-        found, mask = list(column.data), np.ma.getmaskarray(column)
+        mask = np.ma.getmaskarray(column)
+        if column.ndim == 1:
+            return map(getitem, zip(column.data, repeat(None)), mask.tolist())
+        found = list(column.data)
         for row in rows_with_holes(column).tolist():
-            found[row] = None if mask.ndim == 1 or mask[row].all() else column[row]
+            found[row] = None if mask[row].all() else column[row]
         return found
     if isinstance(column, np.ndarray):
-        return list(column)
+        return column.tolist() if column.ndim == 1 and column.dtype == object else column
     return [rows_of(column, slice(row, row + 1)) for row in range(column.shape[0])]
 
 
@@ -154,7 +163,7 @@ def rows_of(column: Any, rows: Any) -> Any:
     return type(column)(parts, (stop - start, column.shape[1]))
 
 
-def _records(block: Block, values: list[list[Any]]) -> list[Any]:
+def _records(block: Block, values: Iterable[Iterable[Any]]) -> list[Any]:
     records = list(map(partial(tuple.__new__, record_type(tuple(block.columns))), zip(*values, strict=True)))
     if block.padding and records:
         records[-1]._padding = block.padding

@@ -114,7 +114,8 @@ class Decoder:
                 columns[deferred] = (
                     np.empty((len(column), 0, 0), np.float32) if matrices is None else matrices
                 )
-            if for_rows and (column.null_count or isinstance(columns[name], np.ma.MaskedArray)):
+            has_nulls = column.null_count or isinstance(columns[name], np.ma.MaskedArray)
+            if for_rows and has_nulls and name not in self._numbers:
                 # A mask cannot tell a null cell from one with no items, or with only null ones.
                 columns[name] = _with_none(columns[name], arrays.is_true(column.is_null()))
         if self._row_id:

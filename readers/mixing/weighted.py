@@ -62,7 +62,8 @@ class WeightedSamplingReader(BaseReader):
     def __next__(self, form: Form | None = None) -> Any:
         with self._lock:
             form = form or self.form
-            self.converted(form)
+            if form is not self._form:
+                self.converted(form)
             if not self._batches_rows(form):
                 item = self._draw()
             else:

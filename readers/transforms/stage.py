@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from operator import is_
+from functools import lru_cache
+from operator import is_, itemgetter
 from typing import Any
 
 import numpy as np
@@ -86,19 +87,17 @@ class _Caller:
 
     def _rows(self, block: Block, for_rows: bool) -> Block:
         given = {name: cells(column) for name, column in block.columns.items()}
-        found: dict[str, list[Any]] = {name: [] for name in self._fields}
+        results, wanted = [], list(self._fields)
         names: Any = None
         for row_id, values in zip(block.row_ids.tolist(), zip(*given.values(), strict=True), strict=True):
-            before = dict(zip(given, values, strict=True))
-            row = self._call(before.copy(), row_id, "", "")
+            row = self._call(dict(zip(given, values)), row_id, "", "")  # noqa: B905 - A keyword is slow.
             if type(row) is not dict or row.keys() != names:
                 row = self._named_values(row, row_id, "")
                 names = set(row)
-            for name, collected in found.items():
-                value = row[name]
-                # The function may use an array of its own again, for the next row.
-                is_own = isinstance(value, np.ndarray) and value is not before.get(name)
-                collected.append(value.copy() if is_own else value)
+            results.append(result := tuple(map(row.__getitem__, wanted)))
+            if _has_array(frozenset(map(type, result))):
+                results[-1] = _with_copies(wanted, result, dict(zip(given, values, strict=True)))
+        found = {name: list(map(itemgetter(place), results)) for place, name in enumerate(wanted)}
         columns = {}
         for name, field in self._fields.items():
             if self._needs_no_check(name, block.columns) and all(map(is_, found[name], given[name])):
@@ -178,6 +177,19 @@ class _Caller:
         """Whatever the function wrote into such a column still has the field's dtype and shape."""
         column = given.get(name)
         return name in self._unedited and isinstance(column, np.ndarray) and column.dtype != object
+
+
+@lru_cache(256)
+def _has_array(kinds: frozenset[type]) -> bool:
+    return any(issubclass(kind, np.ndarray) for kind in kinds)
+
+
+def _with_copies(names: list[str], values: tuple[Any, ...], given: dict[str, Any]) -> tuple[Any, ...]:
+    """The function may use an array of its own again, for the next row."""
+    return tuple(
+        value.copy() if isinstance(value, np.ndarray) and value is not given.get(name) else value
+        for name, value in zip(names, values, strict=True)
+    )
 
 
 def _misfit(field: UnischemaField, error: CellError, values: Any) -> str:

@@ -3,6 +3,8 @@
 import pickle
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from strategies import assert_same_cell, random_dataset
 
@@ -169,3 +171,26 @@ def test_a_disk_cache_tells_the_seeds_of_an_augmentation_apart(tmp_path):
 def test_fields_may_be_named_by_an_iterator(tmp_path):
     write_dataset({"id": [1], "other": [2]}, tmp_path / "d")
     assert list(open_dataset(tmp_path / "d", schema_fields=iter(["id"]))) == [{"id": 1}]
+
+
+def test_single_rows_are_those_of_a_pass_and_share_nothing(tmp_path):
+    cells = [None, [], [1, None], [2, 3]] * 700
+    numbers = [None if i % 3 else i for i in range(len(cells))]
+    write_dataset(
+        {"list": cells, "n": numbers, "x": np.ones((len(cells), 4))}, tmp_path, row_group_size_mb=0.02
+    )
+    ds = open_dataset(tmp_path)
+    for position, row in enumerate(ds):
+        found = ds[position]
+        assert repr(found) == repr(row)
+        found["x"][:] = 7
+    assert ds[5]["x"].tolist() == [1] * 4
+
+
+def test_a_single_row_is_read_though_its_neighbour_is_bad(tmp_path):
+    text = pa.array([b"good", b"\xff"]).view(pa.string())
+    pq.write_table(pa.table({"text": text}), tmp_path / "a.parquet")
+    ds = open_dataset(tmp_path)
+    assert ds[0] == {"text": "good"}
+    with pytest.raises(DecodeError, match="row 1"):
+        ds[1]

@@ -12,13 +12,14 @@ import pyarrow as pa
 
 from unischema_io import arrays
 from unischema_io.arguments import first_repeat, whole_number
+from unischema_io.datasets.neighbours import Neighbours
 from unischema_io.datasets.picking import Picker, PickingEngine
 from unischema_io.datasets.stages.base import Stage, as_calls
 from unischema_io.datasets.stages.ordering import View
 from unischema_io.errors import DatasetError, DecodeError
 from unischema_io.formats.catalog import Catalog
 from unischema_io.predicates import Predicate
-from unischema_io.readers.blocks import Block, Form, cells
+from unischema_io.readers.blocks import Block, Form, lazy_cells
 from unischema_io.readers.cache.keys import file_keys
 from unischema_io.readers.diagnostics import Diagnostics
 from unischema_io.readers.engine import Engine
@@ -35,11 +36,14 @@ _SELECTING = ("predicate", "filters", "rowgroup_selector", "skip_rows", "max_row
 
 
 def _as_dicts(block: Block) -> list[Any]:
-    rows = zip(*map(cells, block.columns.values()), strict=True)
+    rows = zip(*map(lazy_cells, block.columns.values()), strict=True)
     return list(map(dict, map(zip, repeat(tuple(block.columns)), rows)))
 
 
-_DICTS, _FOR_ROWS = Form(_as_dicts, batched=False), partial(Output, _as_dicts, True, is_row_reader=True)
+_DICTS, _FOR_ROWS = (
+    Form(_as_dicts, False, only_cuts=True),
+    partial(Output, _as_dicts, True, is_row_reader=True),
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -65,6 +69,10 @@ class Stored(Stage):
 
     def __iter__(self) -> Iterator[Any]:
         return self._read(None)
+
+    def at(self, position: int) -> Any:
+        self._opened()
+        return self._neighbours.row(position) or super().at(position)
 
     def take(self, positions: np.ndarray, deferred: bool = False) -> Iterator[Any]:
         if deferred:
@@ -192,7 +200,8 @@ class Stored(Stage):
         if vars(self).get("_process") != os.getpid():
             options = replace(self.options, reader_pool_type="dummy")
             engine = Engine(self._own_catalog(), options, Diagnostics())
-            self._parts, self._process = (engine, Picker(engine), Pool(0, False)), os.getpid()
+            self._parts = engine, Picker(engine), Pool(0, False)
+            self._neighbours, self._process = Neighbours(*self._parts), os.getpid()
         return self._parts
 
     def _own_catalog(self) -> Catalog:

@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 from unischema_io import arrays
 from unischema_io.formats.base import FileListing, FormatReader, Piece
 from unischema_io.formats.options import FormatOptions
-from unischema_io.formats.parquet import direct
-from unischema_io.formats.parquet.footer import Footer
+from unischema_io.formats.parquet import direct, int96
+from unischema_io.formats.parquet.footer import READ_OPTIONS, Footer
 from unischema_io.formats.parquet.headers import check_headers
 from unischema_io.formats.parquet.streaming import ReadAhead
 from unischema_io.storage.base import RangeReader
@@ -24,6 +24,7 @@ from unischema_io.storage.files import DataFile
 from unischema_io.storage.store import Store
 
 _FOOTER_BYTES = 2**23  # As stored; parsed footers take several times as much.
+_SMALL_FILE_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -76,9 +77,12 @@ class ParquetReader(FormatReader):
         )
 
     def _decode(self, piece: Piece, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        is_whole = batch_rows >= piece.rows
+        if is_whole and (small := self._open_small(piece)):
+            yield from small.iter_batches(batch_rows, [piece.index], names, use_threads=False)
+            return
         locator = direct.Locator.of(piece)
         footer = self._footer(piece.file, locator.footer_crc)
-        is_whole = batch_rows >= piece.rows
         ranges = footer.ranges(piece.index, names)
         fetched = _Fetched(self.store, piece.file, ranges) if is_whole and not self.store.is_local else None
         if len(locator.headers):
@@ -100,6 +104,14 @@ class ParquetReader(FormatReader):
             whole = list(batches)
         del file, batches, source, fetched  # Their buffers are several times the size of the rows.
         yield from whole
+
+    def _open_small(self, piece: Piece) -> pq.ParquetFile | None:
+        """A tiny file of another tool is read in one request and parsed once. Its footer is not kept."""
+        if piece.index or piece.locator is not None or piece.file.size > _SMALL_FILE_BYTES:
+            return None
+        [content] = self.store.read_ranges(piece.file, [(0, piece.file.size)])
+        file = pq.ParquetFile(pa.BufferReader(content), **READ_OPTIONS)
+        return None if int96.leaves_in_doubt(file.metadata) else file
 
 
 def _missing(columns: pa.Schema, found: pa.RecordBatch) -> list[str]:

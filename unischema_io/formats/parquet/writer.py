@@ -1,6 +1,7 @@
 """Writes plain Parquet, laid out for reading speed."""
 
 import zlib
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -22,8 +23,7 @@ class ParquetWriter(FormatWriter):
     def __init__(self, sink: pa.NativeFile, schema: Unischema, compression: str | None) -> None:
         self._sink = _Tapped(sink)
         self._output = pa.PythonFile(self._sink, "w")
-        self._schema = schema.as_arrow_schema().with_metadata({SCHEMA_KEY: schema.to_json()})
-        self._leaves = _leaves(self._schema)
+        self._schema, self._leaves = _layout(schema, id(schema))
         self._tensors = {name for name, field in schema.fields.items() if field.shape}
         self._auto = compression == "auto"
         self._compression = compression or "none"
@@ -131,9 +131,12 @@ class _Tapped:
         """The sink is the caller's to close."""
 
 
-def _leaves(schema: pa.Schema) -> list[list[pq.ColumnSchema]]:
-    """The Parquet columns that each field becomes."""
+# A partitioned write opens thousands of files. Codecs can change, so only the very same schema is a hit.
+@lru_cache(8)
+def _layout(fields: Unischema, identity: int) -> tuple[pa.Schema, list[list[pq.ColumnSchema]]]:
+    """The stored schema, and the Parquet columns that each field becomes."""
+    schema = fields.as_arrow_schema().with_metadata({SCHEMA_KEY: fields.to_json()})
     sink = pa.BufferOutputStream()
     pq.ParquetWriter(sink, schema, store_schema=False).close()
     columns = iter(pq.read_metadata(pa.BufferReader(sink.getvalue())).schema)
-    return [[next(columns) for _ in range(leaf_count(field.type))] for field in schema]
+    return schema, [[next(columns) for _ in range(leaf_count(field.type))] for field in schema]
