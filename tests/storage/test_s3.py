@@ -1,6 +1,7 @@
 """What S3's documentation says may happen, played by a proxy in front of a real server."""
 
 import shutil
+import socket
 import ssl
 import subprocess
 import threading
@@ -55,6 +56,33 @@ def test_ranges_go_straight_into_memory_on_one_connection(s3, s3_proxy, no_slow_
     for start in range(3):
         assert read(store, file, start) == CONTENT[start : start + 500_000]
     assert len(threads) == 1
+
+
+def test_a_connection_that_the_server_has_closed_is_opened_again(s3, s3_proxy, no_slow_reads):
+    store, root = open_store(s3.url, s3_proxy.options)
+    file = put(store, f"{root}/file")
+    read(store, file)
+    [[idle]] = store._ranges[1]._idle.values()
+    idle.sock.shutdown(socket.SHUT_WR)
+    assert idle.sock.recv(1) == b""
+    assert read(store, file) == CONTENT[5:500_005]
+
+
+def test_connections_are_bounded(s3, s3_proxy, no_slow_reads, monkeypatch):
+    monkeypatch.setattr("unischema_io.storage.s3_ranges.IN_FLIGHT", 3)
+    store, root = open_store(s3.url, s3_proxy.options)
+    file, threads = put(store, f"{root}/file"), set()
+    s3_proxy.delay, s3_proxy.fault = 0.01, lambda method, path: threads.add(threading.current_thread())
+    assert b"".join(store.map(lambda start: read(store, file, start, 1), range(20))) == CONTENT[:20]
+    assert len(threads) <= 3
+
+
+def test_a_web_proxy_in_the_options_is_not_bypassed(s3, s3_proxy):
+    store, root = open_store(s3.url, s3.options)
+    file = put(store, f"{root}/file")
+    store, _ = open_store(s3.url, s3.options | {"config_kwargs": {"proxies": {"http": s3_proxy.endpoint}}})
+    assert read(store, file) == CONTENT[5:500_005]
+    assert len(s3_proxy.requests) == 1
 
 
 def test_https_trusts_the_bundle_in_the_options_and_no_other(s3, tmp_path, no_slow_reads):

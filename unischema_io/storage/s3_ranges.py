@@ -5,17 +5,21 @@ signs a request for each object, with whatever keys, region and options it was g
 cover `Range`, so one serves many reads.
 """
 
-import http.client
 import os
+import select
+import ssl
 import threading
+import weakref
+from collections import defaultdict, deque
 from collections.abc import Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
-from ssl import SSLContext
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
+from urllib.parse import urlsplit
 
 import cachetools
-import urllib3
 from botocore.httpsession import get_cert_path
 from botocore.utils import get_environ_proxies
 from fsspec.asyn import sync
@@ -28,19 +32,17 @@ _is_signing = ContextVar("is_signing", default=False)
 
 
 class RangeClient:
+    """It uses `http.client`, since urllib3 copies each body and takes twice the time for a request."""
+
     def __init__(self, fs: Any) -> None:
-        self._fs = fs
-        client = fs.s3.meta
-        config = client.config
-        self._is_direct = not (
-            config.proxies or config.client_cert or get_environ_proxies(client.endpoint_url)
-        )
-        self._connections = urllib3.PoolManager(
-            maxsize=IN_FLIGHT,
-            retries=False,
-            timeout=urllib3.Timeout(connect=config.connect_timeout, read=config.read_timeout),
-            **_tls_options(fs) if client.endpoint_url.startswith("https:") else {},
-        )
+        config, endpoint = fs.s3.meta.config, fs.s3.meta.endpoint_url
+        proxies = get_environ_proxies(endpoint) if config.proxies is None else config.proxies
+        self._is_direct = not (proxies.get(urlsplit(endpoint).scheme) or config.client_cert)
+        self._in_flight = threading.Semaphore(IN_FLIGHT)
+        self._timeout = config.read_timeout
+        self._tls = _tls_context(_verify_option(fs)) if endpoint.startswith("https:") else None
+        self._idle: defaultdict[str, deque[HTTPConnection]] = defaultdict(deque)  # By host.
+        weakref.finalize(self, _close_all, self._idle)
         signatures: cachetools.TTLCache[str, Any] = cachetools.TTLCache(_SIGNATURES, _SIGNATURE_SECONDS)
         self._signed = cachetools.cached(signatures, condition=threading.Condition())(
             lambda path: sync(fs.loop, _sign, fs, path)
@@ -53,24 +55,45 @@ class RangeClient:
         """
         if not self._is_direct:
             return False
-        request = self._signed(path)
+        with self._in_flight:
+            return self._receive(self._signed(path), headers, expected, target)
+
+    def _receive(self, request: Any, headers: Mapping[str, str], expected: str, target: memoryview) -> bool:
+        url = urlsplit(request.url)
+        connection, is_filled = self._connection(url.netloc), False
         try:
-            answer = self._connections.urlopen(
-                "GET", request.url, False, headers={**request.headers, **headers}, preload_content=False
-            )
-            is_filled = False
-            try:
-                # urllib3's own `readinto` reads into new bytes, and copies those.
-                body: Any = answer._fp  # type: ignore[attr-defined]
-                is_right = answer.status == 206 and answer.headers.get("Content-Range") == expected
-                is_filled = is_right and body.readinto(target) == len(target) and not body.read(1)
-                return is_filled
-            finally:
-                if not is_filled:
-                    answer.close()
-                answer.release_conn()
-        except (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError):
-            return False
+            with suppress(OSError, HTTPException):
+                connection.request(
+                    "GET", url._replace(scheme="", netloc="").geturl(), None, {**request.headers, **headers}
+                )
+                with connection.getresponse() as answer:
+                    is_right = answer.status == 206 and answer.getheader("Content-Range") == expected
+                    is_filled = is_right and answer.readinto(target) == len(target) and not answer.read(1)
+        finally:
+            if is_filled:
+                self._idle[url.netloc].append(connection)
+            else:
+                connection.close()
+        return is_filled
+
+    def _connection(self, host: str) -> HTTPConnection:
+        with suppress(IndexError):
+            connection = self._idle[host].pop()
+            if connection.sock:
+                hung_up = select.poll()
+                hung_up.register(connection.sock, select.POLLIN)
+                if hung_up.poll(0):  # S3 closes idle connections. The next request opens it again.
+                    connection.close()
+            return connection
+        if self._tls:
+            return HTTPSConnection(host, timeout=self._timeout, context=self._tls)
+        return HTTPConnection(host, timeout=self._timeout)
+
+
+def _close_all(idle: Mapping[str, deque[HTTPConnection]]) -> None:
+    for connections in list(idle.values()):
+        while connections:
+            connections.pop().close()
 
 
 class _Signed(Exception):
@@ -93,17 +116,20 @@ async def _sign(fs: Any, path: str) -> Any:
         return signed.args[0]
 
 
-def _tls_options(fs: Any) -> dict[str, Any]:
+def _verify_option(fs: Any) -> str | bool:
     """Trust what botocore trusts."""
     verify = fs.client_kwargs.get("verify")
     if verify is None:
         verify = fs.session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE", True)
-    return {"ssl_context": _trusting(get_cert_path(verify))} if verify else {"cert_reqs": "CERT_NONE"}
+    return verify
 
 
 @cache
-def _trusting(bundle: str) -> SSLContext:
-    """Connections share it, because a bundle takes longer to load than a piece."""
-    context = urllib3.util.create_urllib3_context()
-    context.load_verify_locations(bundle)
+def _tls_context(verify: str | bool) -> ssl.SSLContext:
+    """Connections share it, because a bundle of certificates takes longer to load than a piece."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if verify:
+        context.load_verify_locations(get_cert_path(verify))
+    else:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context
