@@ -63,7 +63,7 @@ class Finisher:
     def finish_or_leave(self, output: Output, batch: pa.RecordBatch, task: Task, pool: Pool) -> Finished:
         """As `finish`, but the last step is left to the consumer where it does that more cheaply."""
         blocks = self.shape(output, self.decode(output, batch, task, pool), task)
-        if output.only_cuts and len(blocks) == 1 and LateItems.suit(blocks[0]):
+        if output.only_cuts and len(blocks) == 1 and (output.for_rows or LateItems.suit(blocks[0])):
             return LateItems(blocks[0], output.convert), blocks[0].bytes
         return self._convert(output, blocks)
 
