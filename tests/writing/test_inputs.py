@@ -366,3 +366,15 @@ def test_one_batch_and_rows_lose_their_padding_too(tmp_path):
 def test_a_set_is_no_column_since_it_has_no_order(tmp_path):
     with pytest.raises(EncodeError, match="'name' is a set"):
         write_dataset({"name": {"a", "b"}, "id": [1, 2]}, tmp_path / "d")
+
+
+@pytest.mark.parametrize("size", [2000, 20_000])
+def test_bytes_are_compressed_only_where_that_helps(tmp_path, size):
+    random = np.random.default_rng(0)
+    data = {"noise": [random.bytes(size) for _ in range(9)], "runs": [bytes([n]) * size for n in range(9)]}
+    write_dataset(data, tmp_path)
+    group = pq.read_metadata(next(tmp_path.glob("*.parquet"))).row_group(0)
+    assert [group.column(index).compression for index in (0, 1)] == ["UNCOMPRESSED", "SNAPPY"]
+    assert pq.read_table(tmp_path).to_pydict() == data
+    with make_reader(tmp_path, shuffle=False) as reader:
+        assert list(reader) == list(zip(*data.values(), strict=True))

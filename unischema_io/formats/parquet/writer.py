@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from unischema_io import arrays
+from unischema_io.codecs.columns import binary_parts
 from unischema_io.formats.base import SCHEMA_KEY, FormatWriter
 from unischema_io.formats.parquet import cells, direct
 from unischema_io.formats.parquet.footer import footer_size, leaf_count
@@ -15,6 +16,7 @@ from unischema_io.formats.parquet.headers import may_be_header
 from unischema_io.schema import Unischema
 
 _MB = 2**20
+_DENSE_CELL = 1024
 
 
 class ParquetWriter(FormatWriter):
@@ -24,7 +26,8 @@ class ParquetWriter(FormatWriter):
         self._sink = _Tapped(sink)
         self._output = pa.PythonFile(self._sink, "w")
         self._schema, self._leaves = _layout(schema, id(schema))
-        self._tensors = {name for name, field in schema.fields.items() if field.shape}
+        # Stored as they are, and without statistics. `_open` adds bytes that do not compress.
+        self._opaque = {name for name, field in schema.fields.items() if field.shape}
         self._auto = compression == "auto"
         self._compression = compression or "none"
         self._writer: pq.ParquetWriter | None = None
@@ -44,7 +47,7 @@ class ParquetWriter(FormatWriter):
             if values is not None and values.size < self._page_bytes:
                 crc = direct.checksums(values.ravel(), np.array([0]), np.array([values.size]))[0]
                 locator[index] = (0, values.shape[1], crc)
-            is_unpacked = self._schema.field(index).name in self._tensors
+            is_unpacked = self._schema.field(index).name in self._opaque
             table_of_cells = cells.cell_table(column) if values is None and is_unpacked else None
             if table_of_cells is not None and (size := cells.stored_bytes(table_of_cells)) < self._page_bytes:
                 locator[index] = (self._output.tell(), direct.HAS_CELLS + size, 0)  # `finish` completes it.
@@ -77,6 +80,7 @@ class ParquetWriter(FormatWriter):
         # A small piece gets one page a column, to be read directly. A large one must stream in small pages.
         if first.nbytes <= max(8 * _MB, first.num_columns * _MB // 8):
             self._page_bytes = 8 * _MB
+        self._opaque |= {name for name in first.column_names if self._auto and _is_dense(first[name])}
         widest_cell = max(column.nbytes for column in first.columns) // max(len(first), 1)
         leaves = [
             (field, leaf) for field, own in zip(self._schema, self._leaves, strict=True) for leaf in own
@@ -87,7 +91,7 @@ class ParquetWriter(FormatWriter):
             self._schema,
             compression=dict.fromkeys(packed, "snappy") if self._auto else self._compression,
             use_dictionary=packed,
-            write_statistics=[leaf.path for field, leaf in leaves if field.name not in self._tensors],
+            write_statistics=[leaf.path for field, leaf in leaves if field.name not in self._opaque],
             write_page_checksum=True,
             data_page_size=self._page_bytes,
             max_rows_per_page=self._page_bytes // 4,
@@ -103,9 +107,18 @@ class ParquetWriter(FormatWriter):
             return False
         if pa.types.is_nested(field.type):
             return leaf.physical_type != "BYTE_ARRAY" or leaf.logical_type.type == "STRING"
-        if field.name in self._tensors:
+        if field.name in self._opaque:
             return False
         return leaf.physical_type == "BYTE_ARRAY" or not (self._auto or self._compression == "none")
+
+
+def _is_dense(column: pa.ChunkedArray) -> bool:
+    """Whether these are large cells of bytes that do not compress, such as photos or audio."""
+    if column.type not in (pa.binary(), pa.large_binary()) or column.nbytes <= _DENSE_CELL * len(column):
+        return False
+    data = binary_parts(arrays.single_array(column))[0]
+    sample = np.concatenate([part[: _MB // 64] for part in np.array_split(data, 16)])
+    return bool(pa.compress(sample, "snappy").size > 0.9 * len(sample))
 
 
 class _Tapped:
