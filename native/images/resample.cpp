@@ -72,8 +72,14 @@ UNISCHEMA_AVX2 UNISCHEMA_INLINE __m256i to_bytes(const __m256i (&sums)[4]) {
   return _mm256_packus_epi16(_mm256_packs_epi32(whole[0], whole[1]), _mm256_packs_epi32(whole[2], whole[3]));
 }
 
-UNISCHEMA_AVX2 void mix_rows_avx2(Rows rows, uint8_t* out) {
-  if (rows.size < 32) return mix_rows_portable(rows, out);
+// `Count` is that of the rows where it is small, so that their loop unrolls. Otherwise it is 0.
+template <int Count>
+UNISCHEMA_AVX2 UNISCHEMA_INLINE void mix_some_rows(Rows rows, uint8_t* out) {
+  int16_t few[4];  // A copy that no store to `out` can change, so that it stays in registers.
+  if (Count) {
+    std::copy_n(rows.weights, std::size(few), few);
+    rows.count = Count, rows.weights = few;
+  }
   const __m256i zero = _mm256_setzero_si256(), half = _mm256_set1_epi32(kHalf);
   for (int64_t next = 0; next < rows.size; next += 32) {
     const int64_t x = std::min(next, rows.size - 32);
@@ -94,6 +100,13 @@ UNISCHEMA_AVX2 void mix_rows_avx2(Rows rows, uint8_t* out) {
   }
 }
 
+UNISCHEMA_AVX2 void mix_rows_avx2(Rows rows, uint8_t* out) {
+  if (rows.size < 32) return mix_rows_portable(rows, out);
+  if (rows.count == 2) return mix_some_rows<2>(rows, out);
+  if (rows.count == 3) return mix_some_rows<3>(rows, out);
+  rows.count == 4 ? mix_some_rows<4>(rows, out) : mix_some_rows<0>(rows, out);
+}
+
 // The same byte shuffle in both halves of a vector. A negative index gives zero.
 template <typename Index>
 UNISCHEMA_AVX2 UNISCHEMA_INLINE __m256i shuffle_of(Index index) {
@@ -103,8 +116,9 @@ UNISCHEMA_AVX2 UNISCHEMA_INLINE __m256i shuffle_of(Index index) {
   return _mm256_load_si256(reinterpret_cast<const __m256i*>(indices));
 }
 
-// Each half of a vector works on one line, and makes four pixels from four taps at a time.
-template <int Channels>
+// Each half of a vector works on one line, and makes four pixels from four taps at a time. `Longest`
+// bounds the taps where they are few, so that their loop goes. Otherwise it is 0.
+template <int Channels, int Longest>
 UNISCHEMA_AVX2 void mix_columns_avx2(LinePair lines, const Taps& taps) {
   const auto pair_up = [](int i, int tap) {
     return i % 2 || i / 4 >= Channels ? -1 : (tap + i / 2 % 2) * Channels + i / 4;
@@ -113,7 +127,8 @@ UNISCHEMA_AVX2 void mix_columns_avx2(LinePair lines, const Taps& taps) {
   const __m256i second_pair = shuffle_of([&](int i) { return pair_up(i, 2); });
   const __m256i close_gaps = shuffle_of([](int i) { return (i / Channels * 4 + i % Channels) % 16; });
   const __m256i half = _mm256_set1_epi32(kHalf);
-  const int64_t size = taps.size, stride = taps.stride, longest = taps.longest, origin = taps.source.start;
+  const int64_t size = taps.size, stride = taps.stride, longest = Longest ? Longest : taps.longest;
+  const int64_t origin = taps.source.start;
   const int32_t* firsts = taps.firsts.data();
   const int16_t* weights = taps.weights.data();
   for (int64_t x = 0; x < size; x += 4, weights += 4 * stride) {
@@ -124,6 +139,7 @@ UNISCHEMA_AVX2 void mix_columns_avx2(LinePair lines, const Taps& taps) {
         const __m256i samples = _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(lines.in[1] + at),
                                                     reinterpret_cast<const __m128i*>(lines.in[0] + at));
         sums[i] = add_pairs(sums[i], _mm256_shuffle_epi8(samples, first_pair), weights + i * stride + tap);
+        if (Longest == 2) continue;
         sums[i] =
             add_pairs(sums[i], _mm256_shuffle_epi8(samples, second_pair), weights + i * stride + tap + 2);
       }
@@ -142,9 +158,13 @@ struct Loops {
 };
 
 template <int Channels>
-Loops loops_for() {
+Loops loops_for([[maybe_unused]] int64_t longest) {
 #if defined(__x86_64__)
-  if (use_avx2) return {mix_rows_avx2, mix_columns_avx2<Channels>};
+  if (use_avx2) {
+    return {mix_rows_avx2, longest <= 2   ? mix_columns_avx2<Channels, 2>
+                           : longest <= 4 ? mix_columns_avx2<Channels, 4>
+                                          : mix_columns_avx2<Channels, 0>};
+  }
 #endif
   return {mix_rows_portable, mix_columns_portable<Channels>};
 }
@@ -153,10 +173,8 @@ Loops loops_for() {
 
 void resample(Pixels source, const Taps& rows, const Taps& columns, bool rows_first, uint8_t* out) {
   const int64_t channels = source.channels;
-  const Loops loops = channels == 1   ? loops_for<1>()
-                      : channels == 2 ? loops_for<2>()
-                      : channels == 3 ? loops_for<3>()
-                                      : loops_for<4>();
+  constexpr Loops (*kByChannels[])(int64_t) = {loops_for<1>, loops_for<2>, loops_for<3>, loops_for<4>};
+  const Loops loops = kByChannels[channels - 1](columns.longest);
   const int64_t in_size = columns.source.size() * channels, out_size = columns.size * channels;
   const int64_t line_size = (std::max(in_size, out_size) + columns.stride * channels + 16 + 63) / 64 * 64;
   thread_local Scratch scratch;
