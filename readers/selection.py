@@ -161,11 +161,12 @@ class Selection:
                 kept = kept[order.permutation_range(key, matching - skipped, max(0, start), stop) < sampled]
             return kept, stop
 
-        if sampled * _PICKS_BELOW < rows and self._scan.can_pick(piece):
-            kept, _ = kept_of(0, rows, seen)
-            if (picked := self._catalog.pick(piece, self._scan.columns, kept)) is not None:
-                yield picked.append_column(ROW_ID, arrays.wrap(kept + first_id))
-                return
+        if (
+            self.may_pick(piece, sampled)
+            and (picked := self.pick(piece, kept_of(0, rows, seen)[0])) is not None
+        ):
+            yield picked
+            return
         for first, batch, bad in self._scan.read(piece):
             if sampled < rows:
                 kept, seen = kept_of(first, len(batch), seen)
@@ -176,6 +177,15 @@ class Selection:
             if bad is not None:
                 ids = np.where(np.isin(ids, bad + (first_id + first)), ~ids, ids)
             yield batch.append_column(ROW_ID, arrays.wrap(ids))
+
+    def may_pick(self, piece: int, count: int) -> bool:
+        return bool(count * _PICKS_BELOW < self._catalog.rows[piece] and self._scan.can_pick(piece))
+
+    def pick(self, piece: int, rows: np.ndarray) -> pa.RecordBatch | None:
+        """These stored rows of the piece, which ascend, if its format can skip the others."""
+        batch = self._catalog.pick(piece, self._scan.columns, rows)
+        ids = rows + self._catalog.first_row_id[piece]
+        return None if batch is None else batch.append_column(ROW_ID, arrays.wrap(ids))
 
     def of_columns(self, columns: Sequence[pa.Field]) -> "Selection":
         """The same rows, with other columns. Call it once they are counted, so that this is done once."""

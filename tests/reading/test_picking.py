@@ -14,6 +14,7 @@ from unischema_io import (
     col,
     make_batch_reader,
     make_reader,
+    open_dataset,
     write_dataset,
 )
 
@@ -77,6 +78,16 @@ def test_dropped_cells_are_not_fetched(dataset, monkeypatch):
     reader = make_batch_reader(dataset, 8, schema_fields=["id", "blob"], predicate=col("small") == 1)
     assert sum(len(batch.id) for batch in reader) == 3
     assert reader.diagnostics["bytes_read"] < 150_000
+
+
+def test_a_lazy_dataset_fetches_single_cells(dataset):
+    examples = open_dataset(dataset, memory_limit=2**25)
+    for number in (299, 3, 150, 151, 152, 4):
+        example = examples[number]
+        for name, value in row(number).items():
+            np.testing.assert_array_equal(example[name], value)
+        assert example["vector"].flags.writeable
+    assert [example["id"] for example in examples[[7, 7, 298, 2]]] == [7, 7, 298, 2]
 
 
 def test_other_tools_pass_over_the_cell_tables(dataset):

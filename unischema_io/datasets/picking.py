@@ -34,6 +34,8 @@ class Picker:
             self._most_bytes, lambda batches: sum(batch.get_total_buffer_size() for batch in batches)
         )
         self._lock = threading.Lock()
+        self._all_fit = self._catalog.rows.sum() * self.selection.row_bytes <= self._most_bytes
+        self._last_piece = -1
 
     def pieces_of(self, ids: np.ndarray) -> np.ndarray:
         return self._catalog.first_row_id.searchsorted(ids, "right") - 1
@@ -41,6 +43,13 @@ class Picker:
     def ascending(self, piece: int, ids: np.ndarray, keep: bool = False) -> Iterator[pa.RecordBatch]:
         """Rows of one piece. With `keep` they are copies, which may be handed out."""
         rows = ids - self._catalog.first_row_id[piece]
+        # Unless the piece is likely to be asked for again, it is cheaper to fetch these rows alone.
+        comes_again = keep and (self._all_fit or piece == self._last_piece or piece in self._recent)
+        self._last_piece = piece
+        picks = not comes_again and self.selection.may_pick(piece, len(rows))
+        if picks and (picked := self.selection.pick(piece, rows)) is not None:
+            yield pa.concat_batches([picked]) if keep else picked
+            return
         for batch in self._kept(piece) if keep else self.selection.read(piece):
             count = int(rows.searchsorted(len(batch)))
             own, rows = rows[:count], rows[count:] - len(batch)
