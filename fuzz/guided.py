@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import os
+import random
 import shutil
 import sys
 import traceback
@@ -36,7 +37,7 @@ def main(seconds: str, *only: str) -> None:
 
 def search(name: str, seconds: int) -> None:
     """A crash or a hang ends it. An exception is saved, once for each place, and it goes on."""
-    from fuzz.mutants import findings_of
+    from fuzz.mutants import findings_of, mutate
     from fuzz.targets import TARGETS, attempt
 
     corpus, findings, places = WORK / "corpus" / name, FINDINGS / name, set()
@@ -56,9 +57,17 @@ def search(name: str, seconds: int) -> None:
                 (findings / _name_of(data)).write_bytes(data)
                 print(f"Finding {findings / _name_of(data)}\n{traceback.format_exc(-4)}", file=sys.stderr)
 
+    def mutated(data: bytes, most: int, seed: int) -> bytes:
+        """libFuzzer knows nothing of JSON's values."""
+        if seed % 4:
+            return atheris.Mutate(data, most)
+        mutate(changed := bytearray(data), random.Random(seed))
+        return bytes(changed[:most])
+
     options = {
         "max_total_time": seconds,
         "timeout": 60,
+        "detect_leaks": 0,
         "rss_limit_mb": 4096,
         "malloc_limit_mb": 2049,  # The largest that docs/limits.md allows.
         "artifact_prefix": f"{findings}/",
@@ -67,7 +76,8 @@ def search(name: str, seconds: int) -> None:
         "print_funcs": 0,
         "verbosity": 0,
     }
-    atheris.Setup([name, str(corpus), *(f"-{key}={value}" for key, value in options.items())], try_one)
+    flags = [f"-{key}={value}" for key, value in options.items()]
+    atheris.Setup([name, str(corpus), *flags], try_one, custom_mutator=mutated)
     atheris.Fuzz()
 
 

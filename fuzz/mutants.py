@@ -9,8 +9,24 @@ from fuzz.targets import TARGETS, attempt
 
 FINDINGS = Path(__file__).with_name("findings")
 
-_NUMBER = re.compile(rb"-?[0-9]+")
-_NUMBERS = (b"0", b"-1", b"1", b"0.5", b"null", b'""', b"[]", b"{}", b"4294967296", b"9" * 19, b"9" * 30)
+_VALUE = re.compile(rb'-?[0-9]+|(?<=[ :\[,])(?:"[^"]*"(?!:)|\[[^][]*]|{[^{}]*}|[a-z_]+(?=[,}\n]))')
+_VALUES = (
+    b"[0]",
+    b"true",
+    b'"x"',
+    b"1e99",
+    b"0",
+    b"-1",
+    b"1",
+    b"0.5",
+    b"null",
+    b'""',
+    b"[]",
+    b"{}",
+    b"4294967296",
+    b"9" * 19,
+    b"9" * 30,
+)
 _BYTES = (
     b"\0",
     b"\1",
@@ -44,15 +60,15 @@ def mutants_of(name: str, count: int, seed: int = 0) -> Iterator[bytes]:
 
 def mutate(data: bytearray, draws: random.Random) -> None:
     at, kind = draws.randrange(len(data) or 1), draws.random()
-    if kind < 0.3 and data:
+    if kind < 0.25 and data:
         data[at] ^= 1 << draws.randrange(8)
-    elif kind < 0.55:
+    elif kind < 0.45:
         new = draws.choice(_BYTES)
         data[at : at + len(new)] = new
-    elif kind < 0.7:
+    elif kind < 0.55:
         data[at : at + 1] = draws.randbytes(1)
-    elif kind < 0.85 and (number := _NUMBER.search(data, at)):
-        data[number.start() : number.end()] = draws.choice(_NUMBERS)
+    elif kind < 0.85 and (value := _VALUE.search(data, at)):
+        data[value.start() : value.end()] = draws.choice(_VALUES)
     elif kind < 0.92:
         start = draws.randrange(len(data) or 1)
         data[at:at] = data[start : start + draws.randrange(1, 30)]

@@ -9,8 +9,9 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 WORK = ROOT / "build" / "fuzz"
 
-_COMPILER = "clang++"
-_COMMON = "-O1 -gline-tables-only -fno-omit-frame-pointer"
+# libFuzzer needs Clang, whose runtime for threads cannot be preloaded.
+_COMPILERS = {"address": "clang++", "thread": "g++"}
+_COMMON = "-O1 -g1 -fno-omit-frame-pointer"
 _FLAGS = {
     # The runtime that comes with atheris has no checks of dynamic types.
     "address": f"{_COMMON} -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize=vptr,function "
@@ -23,7 +24,7 @@ def build(sanitizer: str) -> None:
     """Compile what has changed. `planted.so` beside the module has the faults of `planted.cpp`."""
     folder, flags = WORK / sanitizer, _FLAGS[sanitizer]
     settings = {
-        "CMAKE_CXX_COMPILER": _COMPILER,
+        "CMAKE_CXX_COMPILER": _COMPILERS[sanitizer],
         "CMAKE_CXX_FLAGS": flags,
         "CMAKE_BUILD_TYPE": "Sanitized",  # Unknown to CMake and nanobind, so they add no flags.
         "Python_EXECUTABLE": sys.executable,
@@ -33,7 +34,7 @@ def build(sanitizer: str) -> None:
     _output("cmake", "-S", ROOT / "native", "-B", folder, "-GNinja", *defines)
     _output("cmake", "--build", folder, "--parallel", str(len(os.sched_getaffinity(0))))
     planted = Path(__file__).with_name("planted.cpp")
-    _output(_COMPILER, *flags.split(), "-shared", "-fPIC", planted, "-o", folder / "planted.so")
+    _output(_COMPILERS[sanitizer], *flags.split(), "-shared", "-fPIC", planted, "-o", folder / "planted.so")
 
 
 def start(sanitizer: str, *arguments: object, **options: object) -> subprocess.CompletedProcess:
@@ -41,10 +42,10 @@ def start(sanitizer: str, *arguments: object, **options: object) -> subprocess.C
     if sanitizer == "address":
         runtime = Path(importlib.util.find_spec("atheris").origin).parents[1] / "asan_with_fuzzer.so"
     else:
-        runtime = _output(_COMPILER, f"-print-file-name=libclang_rt.tsan-{os.uname().machine}.so")
+        runtime = _output("g++", "-print-file-name=libtsan.so")
     environment = {
         # Python is no C++ program, and the runtime needs to find what throws exceptions.
-        "LD_PRELOAD": f"{runtime} {_output(_COMPILER, '-print-file-name=libstdc++.so')}",
+        "LD_PRELOAD": f"{runtime} {_output('g++', '-print-file-name=libstdc++.so')}",
         "ASAN_OPTIONS": "detect_leaks=0:handle_abort=1:malloc_context_size=6:quarantine_size_mb=32",
         "UBSAN_OPTIONS": "print_stacktrace=1",
         # The locks and atomics of other libraries are invisible, so their accesses would look like races.

@@ -23,6 +23,7 @@ def cases() -> list[tuple[object, int, dict]]:
         "row": np.tile(ids[:, None], 40),
         "name": ids.astype(str),
     }
+    table["sometimes"] = np.ma.masked_where(ids % 5 == 0, ids)
     for format in ("parquet", "recordio-protobuf", "tfrecord"):
         write_dataset(
             table, folder / format, format=format, row_group_size_mb=0.5, shuffle=True, progress=False
@@ -37,10 +38,11 @@ def cases() -> list[tuple[object, int, dict]]:
         *((folder / name, 500, {}) for name in ("parquet", "recordio-protobuf", "tfrecord", "rows.pbr")),
         (folder / "rows.csv", 500, {}),
         (folder / "rows.csv", 500, {"schema_fields": ["id", "x"]}),
-        (folder / "parquet", 500, {"schema_fields": ["id", "x"], "memory_limit": 2**21}),
+        (folder / "parquet", 500, {"schema_fields": ["id", "x", "sometimes"], "memory_limit": 2**21}),
         (folder / "parquet", 500, {"predicate": col("x") > 100, "num_epochs": 2}),
         (folder / "parquet", 500, {"shuffle": "global", "cache_location": folder / "cache"}),
         (folder / "images", 8, {"augment": crops}),
+        (folder / "images", 4, {"augment": crops, "predicate": col("id") < 12}),
         (folder / "images", 8, {"augment": crops, "cache_decoded": True, "cache_location": folder / "cache"}),
     ]
 

@@ -28,7 +28,7 @@ elif [ "${2:-}" = chromium ]; then
     need chromium sh -c 'command -v chromium || command -v chromium-browser'
 elif [ "${2:-}" = clang ]; then
     need clang clang++ --version
-    need libclang-rt-dev sh -c 'test -f "$(clang++ -print-file-name="libclang_rt.tsan-$(uname -m).so")"'
+    need libclang-rt-dev sh -c 'ls "$(clang++ -print-runtime-dir)"/libclang_rt.asan*'
     need llvm sh -c 'command -v llvm-symbolizer'
 fi
 [ -n "$missing" ] || exit 0

@@ -84,7 +84,7 @@ def load_array(data: np.ndarray) -> np.ndarray | None:
     code = cursor.number("<i4")
     indexes = [(cursor.number("<i4"), cursor.shape()) for _ in range(storage)]
     values = cursor.values(code, shape if storage == _DENSE else stored_shape)
-    parts = [cursor.values(*index).astype(np.int64) for index in indexes]
+    parts = [exactly(cursor.values(*index).reshape(-1), np.dtype(np.int64)) for index in indexes]
     if cursor.position != len(data):
         raise CellError(0, f"an NDArray of the shape {shape} is followed by other bytes")
     return _expanded(shape, values, parts) if parts else values
