@@ -120,7 +120,7 @@ class ColumnStatistics:
         if self._tally.counts is not None:
             values, counts = np.unique(values, return_counts=True)
             if self._tally.takes(len(values)):
-                self._tally.add(values, counts)
+                self._tally.add(values.tolist() if values.dtype.kind in "biuf" else values, counts)
         # Adding zero makes -0.0 the same as 0.0.
         keys = values.astype(np.float64) + 0.0 if values.dtype.kind in "fO" else values.astype(np.int64)
         self._distinct.add(keys.view(np.int64))

@@ -29,6 +29,10 @@ def brief(value: Any, width: int = 40) -> str:
 
 def jsonable(value: Any) -> Any:
     """Strict JSON: NaN, infinities, times and decimals become text, and bytes become Base64."""
+    if type(value) in (int, str) or (type(value) is float and math.isfinite(value)):
+        return value
+    if type(value) is list:
+        return list(map(jsonable, value))
     if value is None or value is np.ma.masked:
         return None
     if isinstance(value, Mapping):
