@@ -7,7 +7,7 @@ import argparse
 import json
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 from itertools import islice, repeat
 from typing import Any
@@ -28,7 +28,7 @@ GEOMETRY = [augment.RandomResizedCrop(SIDE), augment.RandomHorizontalFlip()]
 SETUP = Setup()
 
 
-def ours(epochs: int, **options: Any) -> Iterator[Batch]:
+def ours(epochs: int, **options: Any) -> Generator[Batch, None, None]:
     steps = {"image": [*GEOMETRY, augment.Normalize(MEAN, STD)]}
     reader = make_batch_reader(
         PHOTOS.dataset(SETUP).url, BATCH_SIZE, augment=steps, num_epochs=epochs, **options
@@ -123,34 +123,31 @@ def training(name: str, steps: int) -> None:
     for _ in range(2):
         report(name, "resident", [steady(repeat(resident), steps // 4)])
         report(name, "ours", [steady(ours(100))])
-    report(name, "pillow", [steady(pillow(10))])
-    report(name, "nvjpeg", [steady(nvjpeg(100), steps // 4)])
+    cached = ours(100, cache_type="memory", cache_decoded=True)
+    rate(islice(cached, 2 * PHOTOS.dataset(SETUP).rows // BATCH_SIZE))
+    report(name, "ours, later epochs", [steady(cached)])
+    cached.close()
+    report(name, "pillow", [steady(pillow(10), steps // 2)])
 
 
-def threads() -> None:
-    """The JPEG and Table workloads with more and more workers, and the table sent to the device."""
+def table() -> None:
+    """The Table workload, left in memory and sent to the device."""
 
-    def read(url: str, batch_size: int, device: str | None = None, **options: Any) -> Iterator[Batch]:
-        with DataLoader(make_batch_reader(url, batch_size, **options), device=device) as loader:
+    def read(device: str | None) -> Iterator[Batch]:
+        reader = make_batch_reader(clicks.dataset(SETUP).url, clicks.BATCH_SIZE, num_epochs=EPOCHS)
+        with DataLoader(reader, device=device) as loader:
             yield from loader
 
-    photos = partial(read, PHOTOS.dataset(SETUP).url, 64, augment={"image": GEOMETRY})
-    table = partial(read, clicks.dataset(SETUP).url, clicks.BATCH_SIZE, num_epochs=EPOCHS)
-    for count in (2**power for power in range(CORES.bit_length())):
-        some_photos = partial(photos, max_rows=PHOTOS.rows_per_core * count)
-        for name, batches in {
-            "jpeg": some_photos,
-            "table": table,
-            "table to cuda": partial(table, "cuda"),
-        }.items():
-            report(name, f"{count} threads", (rate(batches(workers_count=count)) for _ in range(2)))
+    clicks.dataset(SETUP)
+    for device in ("cpu", "cuda"):
+        report("table", device, (rate(read(device)) for _ in range(2)))
 
 
 PARTS = {
     "feeding": feeding,
     "resnet50": partial(training, "resnet50", 128),
     "resnet18": partial(training, "resnet18", 256),
-    "threads": threads,
+    "table": table,
     "nvjpeg": decoding_on_the_gpu,
 }
 
