@@ -7,7 +7,7 @@ reads and writes it. This module opens it, finds it room, and knows which rows n
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -19,6 +19,7 @@ import pyarrow as pa
 from unischema_io._native import PixelFile
 from unischema_io.codecs.base import Share
 from unischema_io.codecs.image_cells import CachedRows
+from unischema_io.errors import CellError
 from unischema_io.readers.cache.entries import signature
 from unischema_io.readers.cache.space import Space
 from unischema_io.readers.diagnostics import Diagnostics
@@ -47,15 +48,22 @@ class CachedPixels:
     def run(self, column: pa.Array, row_ids: np.ndarray, keys: np.ndarray, share: Share, defers: bool) -> Any:
         """As `ImagePipeline.run`, or as `run_deferred`."""
         run = self._pipeline.run_deferred if defers else self._pipeline.run
+        try:
+            return self._run_cached(partial(run, column, keys, share), row_ids)
+        except CellError:
+            # Only whole images are kept, so this damage may lie outside the crop, where it does no harm.
+            return run(column, keys, share)
+
+    def _run_cached(self, run: Callable[[CachedRows], Any], row_ids: np.ndarray) -> Any:
         with self._opened() as descriptor:
             status = os.fstat(descriptor)
             has_room = status.st_size and time.monotonic() >= self._full_until
             reserve = partial(self._reserve, descriptor, status.st_ino) if has_room else None
             file = PixelFile(descriptor, self._checked_slots(status), reserve)
-            found = run(column, keys, share, CachedRows(file, row_ids))
+            found = run(CachedRows(file, row_ids))
             if file.has_trusted and signature("", os.fstat(descriptor)) != signature("", status):
                 file = PixelFile(descriptor, np.zeros(self._slots, np.uint8), reserve)
-                found = run(column, keys, share, CachedRows(file, row_ids))
+                found = run(CachedRows(file, row_ids))
         self._diagnostics.count("decoded_cache_hits", file.hits)
         self._diagnostics.count("decoded_cache_misses", file.misses)
         return found

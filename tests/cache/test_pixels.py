@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from caching import bytes_in, entries_in, flip, ids_of, read
+from images.pictures import encoded, noise
 
 from unischema_io import CompressedImageCodec, Unischema, UnischemaField, augment, col, write_dataset
 from unischema_io.errors import DecodeError
@@ -132,6 +133,19 @@ def test_a_damaged_image_is_named_or_skipped_in_every_epoch(images, decoded, tmp
         batches, found = read(broken, on_bad_rows="skip", **decoded)
         assert batches == read(broken, on_bad_rows="skip")[0]
         assert (set(range(ROWS)) - set(ids_of(batches)), found["rows_skipped"]) == ({7, 20}, 2)
+
+
+def test_damage_outside_the_crop_skips_the_same_rows_as_without_a_cache(tmp_path, decoded):
+    field = UnischemaField("image", np.uint8, (None, None, 3), CompressedImageCodec("jpeg"))
+    spoilt = encoded(noise(160, 16, 3), "jpeg")[:-200] + b"\xff\xd9"
+    schema = Unischema("photos", [UnischemaField("id", np.int64, ()), field])
+    write_dataset(
+        ({"id": i, "image": spoilt} for i in range(ROWS)), tmp_path / "data", schema, progress=False
+    )
+    options = {"augment": {"image": augment.RandomCrop(16)}, "on_bad_rows": "skip"}
+    batches, found = read(tmp_path / "data", **options, **decoded)
+    assert batches == read(tmp_path / "data", **options)[0]
+    assert 0 < found["rows_skipped"] < ROWS
 
 
 def test_it_goes_with_a_global_shuffle(images):
