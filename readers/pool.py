@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from unischema_io.cores import usable_cores
+from unischema_io.readers.closing import Closing
 from unischema_io.readers.options import ReaderOptions
 from unischema_io.storage.requests import abandoned
 
@@ -24,7 +25,7 @@ _WORKERS_PER_LOCAL_READER = 8
 _RANGES_PER_WORKER, _RANGE_SECONDS = 8, 0.05
 
 
-class Pool:
+class Pool(Closing):
     """With no workers, every task runs at once in the caller's thread."""
 
     def __init__(self, workers: int, is_remote: bool) -> None:
@@ -48,12 +49,6 @@ class Pool:
     def for_options(cls, options: ReaderOptions, is_local: bool) -> "Pool":
         workers = options.workers_count or usable_cores()
         return cls(0 if options.reader_pool_type == "dummy" else workers, not is_local)
-
-    def __enter__(self) -> "Pool":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def compute(self, work: Callable[..., T], *args: Any) -> Future[T]:
         return self._computing.submit(work, *args)

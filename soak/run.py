@@ -67,9 +67,8 @@ def soak(server, url, folder, seconds, seed, pace=1.0):
                 try:
                     for _ in range(random.randint(1, _MOST_KILLS)):
                         job.run(is_killed=True, pause=0.2 * pace)
-                        rows = _append(
-                            ours, rows, _APPENDED_ROWS, proxy.options
-                        )  # The job must not see these.
+                        # The job must not see these.
+                        rows = _append(ours, rows, _APPENDED_ROWS, proxy.options)
                         if time.monotonic() > deadline:
                             break
                     job.run(is_killed=False, pause=0.2 * pace)

@@ -62,9 +62,8 @@ def test_every_way_into_a_dataset_honours_its_manifest(tmp_path):
     root = tmp_path / "train"
     write_dataset({"id": [1, 2], "k": ["007", "8"], "j": [0, 0]}, root, partition_by=["k", "j"])
     file = next((root / "k=007").rglob("*.parquet"))
-    shutil.copy(
-        file, file.with_name(file.name.replace("part-00000", "part-00009"))
-    )  # As a lost attempt leaves.
+    # As a lost attempt leaves.
+    shutil.copy(file, file.with_name(file.name.replace("part-00000", "part-00009")))
     for source in (root / "k=007", file.parent, file, f"{root}/k=0*/*/*.parquet", f"{tmp_path}/*/k=007"):
         (listing,) = locate(source)[1]
         assert listing.manifest.version == 1

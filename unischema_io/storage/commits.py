@@ -29,9 +29,8 @@ class Entry:
     partition: Mapping[str, str | None] = field(default_factory=dict)
     # For another tool's file, which may be rewritten: its version in the store, and the CRC-32 of its end.
     adopted: tuple[str, int] | None = None
-    companions: Mapping[str, int] = field(
-        default_factory=dict
-    )  # By extension, the CRC-32 of a file beside it.
+    # By extension, the CRC-32 of a file beside it.
+    companions: Mapping[str, int] = field(default_factory=dict)
 
     def companions_of(self, path: str) -> dict[str, int]:
         """By their paths, given the file's own."""

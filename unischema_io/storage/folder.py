@@ -95,9 +95,8 @@ class DatasetFolder:
     def _claims(self) -> dict[str, int]:
         sizes: dict[str, int] = {}
         for job in self.names("claims"):
-            with suppress(
-                FileNotFoundError, ValueError, TypeError, RecursionError
-            ):  # Its files then count as another tool's.
+            with suppress(FileNotFoundError, ValueError, TypeError, RecursionError):
+                # Its files then count as another tool's.
                 sizes.update(json.loads(self.store.read_bytes(self.metadata("claims", job))))
         return sizes
 

@@ -147,9 +147,8 @@ class _Finder:
         try:
             if self._store.names(join(folder, METADATA)):
                 return folder
-        except (
-            PermissionError
-        ):  # Being allowed to read some files does not mean being allowed to list above them.
+        except PermissionError:
+            # Being allowed to read some files does not mean being allowed to list above them.
             return None
         return self._enclosing_root(parent_of(folder)) if "=" in name_of(folder) else None
 

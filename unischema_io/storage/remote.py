@@ -52,9 +52,8 @@ class RemoteStore(WritableStore):
         self._options = dict(options)
         self._filesystem = filesystem
         self._requester = Requester({**options, **getattr(filesystem, "storage_options", {})})
-        self._signed: dict[
-            str, str
-        ] = {}  # Web addresses keep their secrets here, and paths stay free of them.
+        # Web addresses keep their secrets here, and paths stay free of them.
+        self._signed: dict[str, str] = {}
         shown = without_secrets(url.split("::")[0]).rstrip("/")
         path = self.resolve(url)
         self._prefix = shown.removesuffix(path) if shown.endswith(path) else ""

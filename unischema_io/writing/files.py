@@ -155,9 +155,8 @@ class FileSeries:
 
     def abandon(self, error: BaseException) -> None:
         if self._file and self._output:
-            with suppress(
-                Exception
-            ):  # Else the format's writer would try to finish whenever it is collected.
+            with suppress(Exception):
+                # Else the format's writer would try to finish whenever it is collected.
                 self._file.writer.finish()
         if self._output:
             with suppress(OSError):
