@@ -81,7 +81,7 @@ def test_damaged_pixels_are_decoded_again(images, decoded, tmp_path, damage):
     read(images, **decoded)
     entry = pixel_entry(tmp_path)
     if damage in ("pixel", "slot"):
-        flip(entry, -5 if damage == "pixel" else 33)
+        flip(entry, 4096 + 5 if damage == "pixel" else 33)  # The first image follows one block of slots.
     else:
         entry.write_bytes(entry.read_bytes()[: 30_000 * (damage == "cut")])
     batches, found = read(images, **decoded)
