@@ -2,9 +2,10 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from unischema_io import UnischemaField
+from unischema_io import DecodeError, UnischemaField, col, make_reader, write_dataset
 from unischema_io.codecs import ScalarCodec
 from unischema_io.codecs.columns import filled
 from unischema_io.errors import CellError
@@ -62,3 +63,51 @@ def test_filling_is_numpys_where(dtype, filler):
         np.testing.assert_array_equal(filled(values, holes, filler), np.where(holes, filler, values))
         assert filled(values, holes, filler).dtype == values.dtype
     np.testing.assert_array_equal(values, before)
+
+
+def write_lists(folder, dtype, odd=()):
+    """Several row groups of lists, some of them empty. The `odd` cells come last."""
+    rng = np.random.default_rng(0)
+    lists = [rng.integers(2**31, size=size).astype(dtype).tolist() for size in rng.integers(0, 80, 900)]
+    table = pa.table({"x": pa.array([*lists, *odd], pa.list_(pa.from_numpy_dtype(dtype)))})
+    table = table.append_column("id", [np.arange(len(table))])
+    write_dataset(table, folder, row_group_size_mb=0.05)
+    assert pq.read_table(folder)["x"].to_pylist() == table["x"].to_pylist()
+    return table["x"].to_pylist()
+
+
+def read_lists(folder, **options):
+    with make_reader(folder, **options) as reader:
+        return {int(row.id): None if row.x is None else row.x.tolist() for row in reader}
+
+
+@pytest.mark.parametrize("dtype", ["i4", "u4", "i8", "f4", "f8"])
+def test_our_lists_are_read_without_decoding(tmp_path, monkeypatch, dtype):
+    lists = write_lists(tmp_path, np.dtype(dtype))
+    monkeypatch.delattr(pq.ParquetFile, "iter_batches")
+    assert read_lists(tmp_path) == read_lists(tmp_path, shuffle=False) == dict(enumerate(lists))
+    assert read_lists(tmp_path, predicate=col("id").isin([3, 500])) == {3: lists[3], 500: lists[500]}
+
+
+@pytest.mark.parametrize("odd", [None, [1, None]])
+def test_lists_with_a_late_null_are_decoded(tmp_path, odd):
+    lists = write_lists(tmp_path, np.dtype("i4"), [odd])
+    assert read_lists(tmp_path) == dict(enumerate(lists))
+
+
+def test_a_changed_item_raises_and_changed_lengths_do_no_harm(tmp_path):
+    lists = write_lists(tmp_path, np.dtype("i4"))
+    [file] = tmp_path.glob("*.parquet")
+    content, lengths = file.read_bytes(), np.uint32([len(cell) for cell in lists[:9]])
+    assert lengths.tobytes() in content
+    file.write_bytes(content.replace(lengths.tobytes(), lengths[::-1].tobytes()))
+    assert read_lists(tmp_path) == dict(enumerate(lists))
+    items = np.int32(lists[1])
+    file.write_bytes(content.replace(items.tobytes(), items[::-1].tobytes()))
+    with pytest.raises(DecodeError, match="field 'x'"):
+        read_lists(tmp_path)
+
+
+def test_lists_that_shrink_well_stay_compressed(tmp_path):
+    write_dataset(pa.table({"mask": pa.array([[1] * 100] * 1000, pa.list_(pa.int32()))}), tmp_path)
+    assert sum(file.stat().st_size for file in tmp_path.glob("*.parquet")) < 20_000

@@ -17,10 +17,13 @@ from unischema_io import arrays
 from unischema_io._native import PlainChunks, crc32_ranges
 from unischema_io.formats.base import Piece
 from unischema_io.formats.parquet.cells import CellChunk
+from unischema_io.formats.parquet.lists import ListChunk
+from unischema_io.formats.unify import widened
 from unischema_io.storage.store import Store
 
 ENTRY = np.dtype([("start", "<i8"), ("width", "<u4"), ("crc", "<u4")])
-# Marks the `width` of a `CellChunk`, which is then its length. Its `crc` is the distance to its table.
+# Marks the `width` of a `CellChunk` or `ListChunk`, which is then its length. Its `crc` is the distance to
+# its table.
 HAS_CELLS = 2**31
 _DECODED, _FIXED, _CELLS = range(3)
 _FIRST_WIDTHS = np.array([1, HAS_CELLS], np.uint32)  # Of the last two.
@@ -85,10 +88,12 @@ class DirectReader:
         plain = None
         if request.fixed:
             plain = PlainChunks(entries.take(request.places).view(np.uint8), request.widths, piece.rows)
-        chunks = []
-        for _, place in request.cells:
+        chunks: list[CellChunk | ListChunk] = []
+        for field, place in request.cells:
             start, width, distance = entries[place].tolist()
-            chunks.append(CellChunk(piece, start, width - HAS_CELLS, start + distance))
+            where = piece, start, width - HAS_CELLS, start + distance
+            is_list = isinstance(field.type, pa.LargeListType)
+            chunks.append(ListChunk(*where, field.type) if is_list else CellChunk(*where))
         wanted = [plain.spans() if plain else [], *(chunk.ranges(rows) for chunk in chunks)]
         buffers = iter(self._store.read_ranges(piece.file, list(chain.from_iterable(wanted))))
         spans, *fetched = (list(islice(buffers, len(ranges))) for ranges in wanted)
@@ -117,7 +122,7 @@ class _Request:
         for field in columns:
             by_way[ways[places[field.name]]].append((field, places[field.name]))
         self.is_mixed = bool(by_way[_DECODED])
-        self.cells = [(field.with_type(pa.large_binary()), place) for field, place in by_way[_CELLS]]
+        self.cells = [(field.with_type(widened(field.type)), place) for field, place in by_way[_CELLS]]
         self.fixed = pa.schema([field for field, _ in by_way[_FIXED]])
         self.places = np.array([place for _, place in by_way[_FIXED]], np.int64)
         self.widths = list(map(arrays.cell_width, self.fixed.types))

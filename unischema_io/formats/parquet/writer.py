@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from unischema_io import arrays
 from unischema_io.codecs.columns import binary_parts
 from unischema_io.formats.base import SCHEMA_KEY, FormatWriter
-from unischema_io.formats.parquet import cells, direct
+from unischema_io.formats.parquet import cells, direct, lists
 from unischema_io.formats.parquet.footer import footer_size, leaf_count
 from unischema_io.formats.parquet.headers import may_be_header
 from unischema_io.schema import Unischema
@@ -32,6 +32,7 @@ class ParquetWriter(FormatWriter):
         self._compression = compression or "none"
         self._writer: pq.ParquetWriter | None = None
         self._page_bytes = _MB
+        self._packed: set[str] = set()
         self._footers: list[pq.FileMetaData] = []
         self._locators: list[np.ndarray] = []
         self._headers: list[np.ndarray] = []
@@ -47,11 +48,11 @@ class ParquetWriter(FormatWriter):
             if values is not None and values.size < self._page_bytes:
                 crc = direct.checksums(values.ravel(), np.array([0]), np.array([values.size]))[0]
                 locator[index] = (0, values.shape[1], crc)
-            is_unpacked = self._schema.field(index).name in self._opaque
-            table_of_cells = cells.cell_table(column) if values is None and is_unpacked else None
-            if table_of_cells is not None and (size := cells.stored_bytes(table_of_cells)) < self._page_bytes:
-                locator[index] = (self._output.tell(), direct.HAS_CELLS + size, 0)  # `finish` completes it.
-                self._output.write(table_of_cells.tobytes())
+            elif self._schema.field(index).name not in self._packed and (found := _table_of(column)):
+                cell_table, size = found
+                if size < self._page_bytes:
+                    locator[index] = (self._output.tell(), direct.HAS_CELLS + size, 0)  # See `finish`.
+                    self._output.write(cell_table.tobytes())
         headers, self._sink.headers = np.array(self._sink.headers, direct.ENTRY), []
         self._locators.append(locator)
         self._headers.append(headers[:0] if locator["width"].all() else headers)
@@ -80,12 +81,14 @@ class ParquetWriter(FormatWriter):
         # A small piece gets one page a column, to be read directly. A large one must stream in small pages.
         if first.nbytes <= max(8 * _MB, first.num_columns * _MB // 8):
             self._page_bytes = 8 * _MB
-        self._opaque |= {name for name in first.column_names if self._auto and _is_dense(first[name])}
+        columns = dict(zip(first.column_names, map(arrays.single_array, first.columns), strict=True))
+        self._opaque |= {name for name, column in columns.items() if self._auto and _is_dense(column)}
         widest_cell = max(column.nbytes for column in first.columns) // max(len(first), 1)
         leaves = [
             (field, leaf) for field, own in zip(self._schema, self._leaves, strict=True) for leaf in own
         ]
-        packed = [leaf.path for field, leaf in leaves if self._is_worth_packing(field, leaf)]
+        chosen = [(f, leaf) for f, leaf in leaves if self._is_worth_packing(f, leaf, columns[f.name])]
+        packed, self._packed = [leaf.path for _, leaf in chosen], {field.name for field, _ in chosen}
         self._writer = pq.ParquetWriter(
             self._output,
             self._schema,
@@ -101,24 +104,37 @@ class ParquetWriter(FormatWriter):
         )
         return self._writer
 
-    def _is_worth_packing(self, field: pa.Field, leaf: pq.ColumnSchema) -> bool:
-        """Text and lists shrink well. Images and floats do not, and numbers read fastest as they are."""
+    def _is_worth_packing(self, field: pa.Field, leaf: pq.ColumnSchema, first: pa.Array) -> bool:
+        """Text and most lists shrink well. Images and floats do not, and numbers read fastest as they are."""
         if leaf.physical_type in ("FLOAT", "DOUBLE"):
             return False
+        is_plain = self._auto or self._compression == "none"
+        if is_plain and self._page_bytes > _MB and (parts := lists.plain_lists(first)):
+            return _packed_share(parts[1]) < 0.5  # Read directly, they come several times as fast.
         if pa.types.is_nested(field.type):
             return leaf.physical_type != "BYTE_ARRAY" or leaf.logical_type.type == "STRING"
         if field.name in self._opaque:
             return False
-        return leaf.physical_type == "BYTE_ARRAY" or not (self._auto or self._compression == "none")
+        return leaf.physical_type == "BYTE_ARRAY" or not is_plain
 
 
-def _is_dense(column: pa.ChunkedArray) -> bool:
+def _is_dense(column: pa.Array) -> bool:
     """Whether these are large cells of bytes that do not compress, such as photos or audio."""
-    if column.type not in (pa.binary(), pa.large_binary()) or column.nbytes <= _DENSE_CELL * len(column):
-        return False
-    data = binary_parts(arrays.single_array(column))[0]
+    is_large = column.type in (pa.binary(), pa.large_binary()) and column.nbytes > _DENSE_CELL * len(column)
+    return is_large and _packed_share(binary_parts(column)[0]) > 0.9
+
+
+def _packed_share(data: np.ndarray) -> float:
     sample = np.concatenate([part[: _MB // 64] for part in np.array_split(data, 16)])
-    return bool(pa.compress(sample, "snappy").size > 0.9 * len(sample))
+    return float(pa.compress(sample, "snappy").size / max(len(sample), 1))
+
+
+def _table_of(column: pa.Array) -> tuple[np.ndarray, int] | None:
+    """What lets a column of varying cells be read directly, and the bytes with which its chunk ends."""
+    if (parts := lists.plain_lists(column)) is not None:
+        return lists.list_table(*parts), len(parts[1])
+    table = cells.cell_table(column)
+    return None if table is None else (table, cells.stored_bytes(table))
 
 
 class _Tapped:
