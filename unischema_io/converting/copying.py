@@ -91,8 +91,9 @@ def convert_dataset(
         return pack_images(source, url, root=image_root, on_bad_rows=policy, format=format, **options)
     _refuse_nesting(source, catalog, url, format)
     if is_folder and options.get("mode") == "append":
-        settings = {"class_names": _classes_after_append(catalog, url, options), **catalog.format_options}
-        catalog = open_catalog(source, **where | {"format_options": settings})
+        classes = _classes_after_append(catalog, url, options)
+        where["format_options"] = {"class_names": classes, **catalog.format_options}
+        catalog = open_catalog(source, **where)
     required = list(catalog.schema.create_schema_view(not_null).fields)
     fields = dict((catalog.schema.create_schema_view(columns) if columns else catalog.schema).fields)
     changes = _image_changes(fields, images, is_folder)
