@@ -1,5 +1,7 @@
 """What S3's documentation says may happen, played by a proxy in front of a real server."""
 
+import copy
+import os
 import shutil
 import socket
 import ssl
@@ -17,6 +19,7 @@ from unischema_io import DatasetError, make_batch_reader, verify_dataset, write_
 from unischema_io.storage import requests
 from unischema_io.storage.remote import PART_BYTES
 from unischema_io.storage.s3 import S3Store
+from unischema_io.storage.s3_ranges import client_for
 from unischema_io.storage.store import open_store
 
 CONTENT = np.random.default_rng(0).bytes(1 << 20)
@@ -54,7 +57,7 @@ def test_ranges_go_straight_into_memory_on_one_connection(s3, s3_proxy, no_slow_
     threads = set()
     s3_proxy.fault = lambda method, path: threads.add(threading.current_thread())
     for start in range(3):
-        assert read(store, file, start) == CONTENT[start : start + 500_000]
+        assert read(copy.copy(store), file, start) == CONTENT[start : start + 500_000]
     assert len(threads) == 1
 
 
@@ -62,7 +65,7 @@ def test_a_connection_that_the_server_has_closed_is_opened_again(s3, s3_proxy, n
     store, root = open_store(s3.url, s3_proxy.options)
     file = put(store, f"{root}/file")
     read(store, file)
-    [[idle]] = store._ranges[1]._idle.values()
+    [[idle]] = client_for(store.fs, os.getpid())._idle.values()
     idle.sock.shutdown(socket.SHUT_WR)
     assert idle.sock.recv(1) == b""
     assert read(store, file) == CONTENT[5:500_005]

@@ -20,7 +20,6 @@ R = TypeVar("R")
 Range = tuple[int, int]  # Start and length.
 
 _LONGEST_MERGED_READ = 32 << 20
-_OF_ONE_PROCESS = ("_lock", "_client", "_ranges")
 
 
 @dataclass
@@ -44,7 +43,7 @@ class Store(ABC):
         self._lock = threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in _OF_ONE_PROCESS}
+        return {name: value for name, value in vars(self).items() if name not in ("_lock", "_client")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -23,8 +23,6 @@ _PRECONDITION_FAILED, _RANGE_NOT_SATISFIABLE = 412, 416
 
 
 class S3Store(RemoteStore):
-    _ranges: tuple[int, Any] | None = None
-
     def __init__(self, url: str, options: Mapping[str, Any], filesystem: Any) -> None:
         require("s3fs", "s3")
         # Retries are ours: botocore's own would multiply with them.
@@ -119,12 +117,9 @@ class S3Store(RemoteStore):
             raise
 
     def _fetch_quickly(self, *request: Any) -> bool:
-        from unischema_io.storage.s3_ranges import RangeClient
+        from unischema_io.storage.s3_ranges import client_for  # It needs the `s3` extra.
 
-        with self._lock:
-            if self._ranges is None or self._ranges[0] != os.getpid():
-                self._ranges = os.getpid(), RangeClient(self.fs)
-        return self._ranges[1].fetch(*request)
+        return client_for(self.fs, os.getpid()).fetch(*request)
 
     def _check_unchanged(self, file: DataFile) -> None:
         """Each request has carried the condition."""

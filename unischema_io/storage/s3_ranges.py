@@ -14,7 +14,7 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, lru_cache
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
 from urllib.parse import urlsplit
@@ -88,6 +88,12 @@ class RangeClient:
         if self._tls:
             return HTTPSConnection(host, timeout=self._timeout, context=self._tls)
         return HTTPConnection(host, timeout=self._timeout)
+
+
+@lru_cache(8)
+def client_for(fs: Any, process: int) -> RangeClient:
+    """Readers share it, so that a new one finds connections open and a closed one leaves none of its own."""
+    return RangeClient(fs)
 
 
 def _close_all(idle: Mapping[str, deque[HTTPConnection]]) -> None:
