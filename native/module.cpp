@@ -6,6 +6,7 @@ void bind_checksum(nanobind::module_& module);
 void bind_colour(nanobind::module_& module);
 void bind_footer(nanobind::module_& module);
 void bind_gather(nanobind::module_& module);
+void bind_holes(nanobind::module_& module);
 void bind_images(nanobind::module_& module);
 void bind_order(nanobind::module_& module);
 void bind_plain(nanobind::module_& module);
@@ -22,6 +23,7 @@ NB_MODULE(_native, module) {
   unischema::bind_colour(module);
   unischema::bind_footer(module);
   unischema::bind_gather(module);
+  unischema::bind_holes(module);
   unischema::bind_images(module);
   unischema::bind_order(module);
   unischema::bind_plain(module);

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from unischema_io import arrays
+from unischema_io._native import pad_rows
 from unischema_io.codecs import ListCodec, SparseCodec
-from unischema_io.codecs.columns import filled, objects
+from unischema_io.codecs.columns import bytes_of, filled, is_word, objects
 from unischema_io.errors import SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.readers.blocks import Block
@@ -67,8 +68,8 @@ class PadRagged:
             nulls = [row for row, cell in enumerate(cells) if cell is None]
             for row in nulls:
                 cells[row] = _blank(field, value)
-            sizes = np.fromiter(chain.from_iterable(map(attrgetter("shape"), cells)), np.int64)
-            shapes = sizes.reshape(len(cells), len(field.shape))
+            sizes = map(len, cells) if len(field.shape) == 1 else chain(*map(attrgetter("shape"), cells))
+            shapes = np.array(list(sizes), np.int64).reshape(len(cells), len(field.shape))
             columns[name] = _stacked(cells, shapes, field, value)
             lengths = np.ascontiguousarray(shapes[:, free[0] if len(free) == 1 else free])
             if nulls:
@@ -108,7 +109,8 @@ def _filled(column: Any, field: UnischemaField, value: Any) -> Any:
     if not isinstance(column, np.ndarray):
         return column
     if column.dtype != object:
-        return filled(column.data, column.mask, value) if isinstance(column, np.ma.MaskedArray) else column
+        is_masked = isinstance(column, np.ma.MaskedArray)
+        return filled(np.asarray(column), np.ma.getmaskarray(column), value) if is_masked else column
     cells = np.asarray(column).ravel().tolist()
     if column.ndim > 1 or not field.shape:
         return objects((value if cell is None else cell for cell in cells), len(cells)).reshape(column.shape)
@@ -122,8 +124,13 @@ def _stacked(cells: list[np.ndarray], shapes: np.ndarray, field: UnischemaField,
     longest = map(max, shapes.max(0, initial=0).tolist(), [size or 0 for size in field.shape])
     shape = len(cells), *longest
     out = np.empty(shape, object) if field.dtype == object else arrays.allocate(shape, field.dtype)
+    is_masked = bool(set(map(type, cells)) - {np.ndarray})
+    is_plain = not is_masked and out.ndim == 2 and is_word(out.dtype) and isinstance(value, np.generic)
+    is_alike = is_plain and list(map(attrgetter("dtype"), cells)).count(out.dtype) == len(cells)
+    if is_alike and pad_rows(cells, bytes_of(np.array(value)), bytes_of(out)):
+        return out
     out[...] = value
-    if set(map(type, cells)) - {np.ndarray}:
+    if is_masked:
         out = np.ma.array(out)
     if None in field.shape[1:]:
         for row, cell in enumerate(cells):

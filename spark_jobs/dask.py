@@ -103,7 +103,7 @@ def _map_partitions(data: Any, work: Callable[[Iterable[Any], int], Any], label:
         return [Delayed(key, graph, layer=name) for key in layer]
     # As a Bag, each task fuses with what makes its partition, whose items then stream instead of piling up.
     layer = {(name, index): (work, key, index) for index, key in enumerate(data.__dask_keys__())}
-    graph = HighLevelGraph.from_collections(name, layer, [data])  # type: ignore[arg-type]
+    graph = HighLevelGraph.from_collections(name, layer, [data])
     return dask.bag.Bag(graph, name, data.npartitions).to_delayed()
 
 

@@ -1,15 +1,27 @@
 """The quick ways to gather lists, make strings and fill nulls, against the libraries' own."""
 
+from itertools import product
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from unischema_io import DecodeError, UnischemaField, col, make_reader, write_dataset
+from unischema_io import (
+    DecodeError,
+    Unischema,
+    UnischemaField,
+    col,
+    make_batch_reader,
+    make_reader,
+    write_dataset,
+)
 from unischema_io.codecs import ScalarCodec
-from unischema_io.codecs.columns import filled
+from unischema_io.codecs.columns import filled, objects
 from unischema_io.errors import CellError
+from unischema_io.readers.blocks import Block
 from unischema_io.readers.gather import Gatherer
+from unischema_io.readers.shaping import PadRagged
 
 
 @pytest.mark.parametrize("item", [pa.int8(), pa.float32(), pa.timestamp("us"), pa.bool_(), pa.large_string()])
@@ -111,3 +123,42 @@ def test_a_changed_item_raises_and_changed_lengths_do_no_harm(tmp_path):
 def test_lists_that_shrink_well_stay_compressed(tmp_path):
     write_dataset(pa.table({"mask": pa.array([[1] * 100] * 1000, pa.list_(pa.int32()))}), tmp_path)
     assert sum(file.stat().st_size for file in tmp_path.glob("*.parquet")) < 20_000
+
+
+@pytest.mark.parametrize("rows", [1, 7, 8, 17, 5003])
+def test_our_numbers_with_nulls_are_read_without_decoding(tmp_path, monkeypatch, rows):
+    rng, table = np.random.default_rng(rows), pa.table({"id": np.arange(rows)})
+    for dtype, share in product(["i4", "u4", "f4", "i8", "f8", "M8[us]"], [0.001, 0.3, 0.99, 1]):
+        values = pa.array(rng.integers(1000, size=rows).astype(dtype), mask=rng.random(rows) < share)
+        table = table.append_column(f"{dtype} {share}", values)
+    write_dataset(table, tmp_path, row_group_size_mb=0.2)
+    assert pq.read_table(tmp_path).to_pydict() == table.to_pydict()
+    monkeypatch.delattr(pq.ParquetFile, "iter_batches")
+    for predicate in (None, col("id") == rows // 2):
+        with make_batch_reader(tmp_path, rows, predicate=predicate) as reader:
+            batch = next(reader)
+        assert {name: batch[name].tolist() for name in table.column_names} == table.take(batch.id).to_pydict()
+
+
+def test_a_changed_value_raises_and_changed_validity_does_no_harm(tmp_path):
+    nulls, values = np.random.default_rng(0).random(800) < 0.5, np.arange(800) + 10**12
+    write_dataset({"x": np.ma.array(values, mask=nulls)}, tmp_path)
+    [file] = tmp_path.glob("*.parquet")
+    content, bits = file.read_bytes(), np.packbits(~nulls, bitorder="little").tobytes()
+    before, _, after = content.rpartition(bits)
+    file.write_bytes(before + bits[::-1] + after)
+    assert next(make_batch_reader(tmp_path, 800, shuffle=False)).x.mask.tolist() == nulls.tolist()
+    file.write_bytes(content.replace(values[~nulls][9].tobytes(), bytes(8)))
+    with pytest.raises(DecodeError, match="field 'x'"):
+        next(make_batch_reader(tmp_path, 800))
+
+
+@pytest.mark.parametrize("dtype", ["?", "u2", "f4", "i8", "c16", "M8[s]"])
+@pytest.mark.parametrize("step", [1, 2])
+def test_padding_follows_each_cell(dtype, step):
+    cells = [np.arange(size).astype(dtype)[::step] for size in (9, 0, 30, 1)]
+    value, schema = np.array(1).astype(dtype)[()], Unischema("s", [UnischemaField("x", dtype, (None,))])
+    block = PadRagged(schema, {"x": value})(Block({"x": objects(cells, 4)}, [4], np.arange(4), 0))
+    expected = [[*cell, *[value] * (30 // step - len(cell))] for cell in cells]
+    np.testing.assert_array_equal(block.columns["x"], np.array(expected, dtype), strict=True)
+    assert block.columns["x_length"].tolist() == list(map(len, cells))

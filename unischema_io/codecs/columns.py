@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from unischema_io.arrays import is_true, single_array, view, wrap
+from unischema_io._native import fill_holes
+from unischema_io.arrays import allocate, is_true, single_array, view, wrap
 
 # By name, so that pandas need not be imported.
 _NULL_TYPE_NAMES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})
@@ -104,14 +105,20 @@ def null_filler(dtype: np.dtype) -> np.ndarray:
 
 def filled(values: np.ndarray, holes: np.ndarray, filler: Any) -> np.ndarray:
     """As `np.where(holes, filler, values)`, which branches on every cell and is far slower."""
-    if values.dtype.hasobject or values.itemsize not in (1, 2, 4, 8):
+    if not is_word(values.dtype) or np.ndim(filler) or holes.shape != values.shape:
         return np.where(holes, filler, values)
-    bits = np.dtype(f"u{values.itemsize}")
-    pattern = np.array(filler, values.dtype, order="C").view(bits)
-    out = values.view(bits) ^ pattern
-    out *= ~holes
-    out ^= pattern
-    return out.view(values.dtype)
+    out = allocate(values.shape, values.dtype)
+    fill_holes(bytes_of(values), holes.ravel(), bytes_of(np.array(filler, values.dtype)), bytes_of(out))
+    return out
+
+
+def is_word(dtype: np.dtype) -> bool:
+    """Whether native code can move such a value as one integer."""
+    return dtype.kind in "biufcMm" and dtype.itemsize in (1, 2, 4, 8)
+
+
+def bytes_of(values: np.ndarray) -> np.ndarray:
+    return values.ravel().view(np.uint8)
 
 
 def masked(present: np.ndarray, nulls: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ needs no footer and no decoding, and checks the very bytes that it hands on.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,14 +16,14 @@ import pyarrow as pa
 from unischema_io import arrays
 from unischema_io._native import PlainChunks, crc32_ranges
 from unischema_io.formats.base import Piece
-from unischema_io.formats.parquet.cells import CellChunk
-from unischema_io.formats.parquet.lists import ListChunk
+from unischema_io.formats.parquet.cells import CellChunk, cell_table, stored_bytes
+from unischema_io.formats.parquet.lists import ListChunk, plain_lists, with_checksums
+from unischema_io.formats.parquet.nulls import NullsChunk, present_values
 from unischema_io.formats.unify import widened
 from unischema_io.storage.store import Store
 
 ENTRY = np.dtype([("start", "<i8"), ("width", "<u4"), ("crc", "<u4")])
-# Marks the `width` of a `CellChunk` or `ListChunk`, which is then its length. Its `crc` is the distance to
-# its table.
+# Marks the `width` of a chunk that has a table, and is then its length. Its `crc` is the distance to that.
 HAS_CELLS = 2**31
 _DECODED, _FIXED, _CELLS = range(3)
 _FIRST_WIDTHS = np.array([1, HAS_CELLS], np.uint32)  # Of the last two.
@@ -59,6 +59,15 @@ def plain_values(column: pa.Array) -> np.ndarray | None:
     return arrays.view(column, np.uint8, (column.type.byte_width,))
 
 
+def table_of(column: pa.Array) -> tuple[np.ndarray, int] | None:
+    """What lets any other plain column be read directly, and the bytes with which its chunk ends."""
+    has_holes = column.null_count and _is_stored_as_is(column.type) and column.type.byte_width in (4, 8)
+    if parts := present_values(column) if has_holes else plain_lists(column):
+        return with_checksums(*parts), len(parts[1])
+    table = cell_table(column)
+    return None if table is None else (table, stored_bytes(table))
+
+
 def checksums(data: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     out = np.empty(len(starts), np.uint32)
     crc32_ranges(data, starts, lengths, out)
@@ -88,28 +97,31 @@ class DirectReader:
         plain = None
         if request.fixed:
             plain = PlainChunks(entries.take(request.places).view(np.uint8), request.widths, piece.rows)
-        chunks: list[CellChunk | ListChunk] = []
+        chunks = []
         for field, place in request.cells:
             start, width, distance = entries[place].tolist()
-            where = piece, start, width - HAS_CELLS, start + distance
-            is_list = isinstance(field.type, pa.LargeListType)
-            chunks.append(ListChunk(*where, field.type) if is_list else CellChunk(*where))
+            chunks.append(_chunk(field.type, (piece, start, width - HAS_CELLS, start + distance)))
         wanted = [plain.spans() if plain else [], *(chunk.ranges(rows) for chunk in chunks)]
         buffers = iter(self._store.read_ranges(piece.file, list(chain.from_iterable(wanted))))
         spans, *fetched = (list(islice(buffers, len(ranges))) for ranges in wanted)
-        batch = None
+        batch: Any = None
         if plain:
             capsule = plain.batch([np.frombuffer(span, np.uint8) for span in spans], rows, spans)
             if capsule is None:
                 return None
             batch = pa.record_batch(_Exported(request.fixed, capsule))
-        for (field, _), chunk, own in zip(request.cells, chunks, fetched, strict=True):
-            if (cells := chunk.read(self._store, own, rows)) is None:
-                return None
-            batch = (
-                pa.record_batch([cells], [field.name]) if batch is None else batch.append_column(field, cells)
-            )
-        return batch
+        if not chunks:
+            return batch
+        found = [chunk.read(self._store, own, rows) for chunk, own in zip(chunks, fetched, strict=True)]
+        if any(column is None for column in found):
+            return None
+        return pa.RecordBatch.from_arrays((batch.columns if plain else []) + found, schema=request.all)
+
+
+def _chunk(kind: pa.DataType, where: tuple[Piece, int, int, int]) -> CellChunk | ListChunk | NullsChunk:
+    if isinstance(kind, pa.LargeListType):
+        return ListChunk(*where, kind)
+    return CellChunk(*where) if pa.types.is_large_binary(kind) else NullsChunk(*where, kind)
 
 
 class _Request:
@@ -124,6 +136,7 @@ class _Request:
         self.is_mixed = bool(by_way[_DECODED])
         self.cells = [(field.with_type(widened(field.type)), place) for field, place in by_way[_CELLS]]
         self.fixed = pa.schema([field for field, _ in by_way[_FIXED]])
+        self.all = pa.schema([*self.fixed, *(field for field, _ in self.cells)])
         self.places = np.array([place for _, place in by_way[_FIXED]], np.int64)
         self.widths = list(map(arrays.cell_width, self.fixed.types))
 

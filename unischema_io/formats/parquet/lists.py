@@ -18,7 +18,7 @@ from unischema_io.storage.base import Range
 from unischema_io.storage.store import Store
 
 _NUMBER = np.dtype("<u4")
-_CHECKSUMS = 2
+CHECKSUM_BYTES = 8
 _ITEMS = (pa.int32(), pa.uint32(), pa.int64(), pa.uint64(), pa.float32(), pa.float64())
 _SMALLEST_MEAN_LIST = 64  # Bytes. The table would add too much to shorter ones.
 
@@ -33,8 +33,9 @@ def plain_lists(column: pa.Array) -> tuple[np.ndarray, np.ndarray] | None:
     return (lengths.astype(_NUMBER), data) if is_worth_it else None
 
 
-def list_table(lengths: np.ndarray, items: np.ndarray) -> np.ndarray:
-    return np.concatenate([lengths, _checksum(lengths), _checksum(items)])
+def with_checksums(table: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """The table's bytes as they are stored."""
+    return np.concatenate([part.view(np.uint8) for part in (table, _checksum(table), _checksum(items))])
 
 
 class ListChunk(NamedTuple):
@@ -45,18 +46,16 @@ class ListChunk(NamedTuple):
     kind: pa.LargeListType
 
     def ranges(self, rows: np.ndarray | None) -> list[Range]:
-        table = self.table_start, (self.piece.rows + _CHECKSUMS) * _NUMBER.itemsize
+        table = self.table_start, self.piece.rows * _NUMBER.itemsize + CHECKSUM_BYTES
         return [table, (self.start, self.length)]
 
     def read(self, store: Store, fetched: list[pa.Buffer], rows: np.ndarray | None) -> pa.Array | None:
         """These rows, given the `ranges`. None if anything is damaged."""
-        table, item = np.frombuffer(fetched[0], _NUMBER), self.kind.value_type
-        lengths = table[:-_CHECKSUMS]
+        table, data = (np.frombuffer(each, np.uint8) for each in fetched)
+        lengths, item = table[:-CHECKSUM_BYTES].view(_NUMBER), self.kind.value_type
         offsets = offsets_of(lengths)
         is_whole = offsets[-1] * item.byte_width == self.length
-        if not is_whole or not np.array_equal(
-            table, list_table(lengths, np.frombuffer(fetched[1], np.uint8))
-        ):
+        if not is_whole or not np.array_equal(table, with_checksums(lengths, data)):
             return None
         items = pa.Array.from_buffers(item, offsets[-1], [None, fetched[1]], 0)
         lists = pa.Array.from_buffers(self.kind, len(lengths), [None, pa.py_buffer(offsets)], 0, 0, [items])

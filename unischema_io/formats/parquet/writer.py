@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from unischema_io import arrays
 from unischema_io.codecs.columns import binary_parts
 from unischema_io.formats.base import SCHEMA_KEY, FormatWriter
-from unischema_io.formats.parquet import cells, direct, lists
+from unischema_io.formats.parquet import direct, lists
 from unischema_io.formats.parquet.footer import footer_size, leaf_count
 from unischema_io.formats.parquet.headers import may_be_header
 from unischema_io.schema import Unischema
@@ -48,7 +48,7 @@ class ParquetWriter(FormatWriter):
             if values is not None and values.size < self._page_bytes:
                 crc = direct.checksums(values.ravel(), np.array([0]), np.array([values.size]))[0]
                 locator[index] = (0, values.shape[1], crc)
-            elif self._schema.field(index).name not in self._packed and (found := _table_of(column)):
+            elif self._schema.field(index).name not in self._packed and (found := direct.table_of(column)):
                 cell_table, size = found
                 if size < self._page_bytes:
                     locator[index] = (self._output.tell(), direct.HAS_CELLS + size, 0)  # See `finish`.
@@ -127,14 +127,6 @@ def _is_dense(column: pa.Array) -> bool:
 def _packed_share(data: np.ndarray) -> float:
     sample = np.concatenate([part[: _MB // 64] for part in np.array_split(data, 16)])
     return float(pa.compress(sample, "snappy").size / max(len(sample), 1))
-
-
-def _table_of(column: pa.Array) -> tuple[np.ndarray, int] | None:
-    """What lets a column of varying cells be read directly, and the bytes with which its chunk ends."""
-    if (parts := lists.plain_lists(column)) is not None:
-        return lists.list_table(*parts), len(parts[1])
-    table = cells.cell_table(column)
-    return None if table is None else (table, cells.stored_bytes(table))
 
 
 class _Tapped:
