@@ -202,7 +202,8 @@ class Feed:
             if not window.is_held_whole:
                 break
         for index, own in parts.items():
-            stream, before = self._streams.pop(index, None) or (self._open(own[0][0].piece), None)
+            is_open = index in self._streams
+            stream, before = self._streams.pop(index) if is_open else (self._open(own[0][0].piece), None)
             load = self._pool.read(self._load, stream, before, index, [(run, each.rows) for run, each in own])
             for _, loaded in own:
                 loaded.loads.append(load)

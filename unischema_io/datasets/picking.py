@@ -19,6 +19,7 @@ from unischema_io.readers.options import ReaderOptions
 from unischema_io.readers.planning.plan import Ordering, Planner
 
 _JUMPS_PER_PIECE = 4
+_LARGE_ROW_BYTES = 2**13
 
 
 class Picker:
@@ -34,7 +35,9 @@ class Picker:
             self._most_bytes, lambda batches: sum(batch.get_total_buffer_size() for batch in batches)
         )
         self._lock = threading.Lock()
-        self._all_fit = self._catalog.rows.sum() * self.selection.row_bytes <= self._most_bytes
+        # Small rows are checked by the whole column, so keeping their pieces pays even if few are met again.
+        worth = self._most_bytes * (1 if self.selection.row_bytes > _LARGE_ROW_BYTES else 4)
+        self._keeps_all = self._catalog.rows.sum() * self.selection.row_bytes <= worth
         self._last_piece = -1
 
     def pieces_of(self, ids: np.ndarray) -> np.ndarray:
@@ -44,7 +47,7 @@ class Picker:
         """Rows of one piece. With `keep` they are copies, which may be handed out."""
         rows = ids - self._catalog.first_row_id[piece]
         # Unless the piece is likely to be asked for again, it is cheaper to fetch these rows alone.
-        comes_again = keep and (self._all_fit or piece == self._last_piece or piece in self._recent)
+        comes_again = keep and (self._keeps_all or piece == self._last_piece or piece in self._recent)
         self._last_piece = piece
         picks = not comes_again and self.selection.may_pick(piece, len(rows))
         if picks and (picked := self.selection.pick(piece, rows)) is not None:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io._native import crc32_ranges, join_with_crc32
+from unischema_io.codecs.columns import binary_parts, offsets_of
 from unischema_io.formats.base import Piece
 from unischema_io.storage.base import Range
 from unischema_io.storage.store import Store
@@ -23,14 +24,12 @@ def cell_table(column: pa.Array) -> np.ndarray | None:
     """The table for a column that is worth one."""
     if column.null_count or column.type not in (pa.binary(), pa.large_binary()):
         return None
-    _, offsets, data = column.buffers()
-    bounds = np.frombuffer(offsets, np.int32 if column.type == pa.binary() else np.int64)
-    bounds = bounds[column.offset :][: len(column) + 1]
-    starts, lengths = bounds[:-1].astype(np.int64), np.diff(bounds).astype(np.int64)
+    data, bounds = binary_parts(column)
+    starts, lengths = bounds[:-1], np.diff(bounds)
     if lengths.sum() < _SMALLEST_MEAN_CELL * max(len(column), 1):
         return None
     table, crcs = np.empty(len(column), _CELL), np.empty(len(column), np.uint32)
-    crc32_ranges(np.frombuffer(data, np.uint8), starts, lengths, crcs)
+    crc32_ranges(data, starts, lengths, crcs)
     table["length"], table["crc"] = lengths, crcs
     return table
 
@@ -67,8 +66,7 @@ class CellChunk(NamedTuple):
         else:
             wanted = [(self.start + start, length) for start, length in places]
             cells = [np.frombuffer(cell, np.uint8) for cell in store.read_ranges(self.piece.file, wanted)]
-        offsets = np.zeros(len(table) + 1, np.int64)
-        offsets[1:] = np.cumsum(table["length"])
+        offsets = offsets_of(table["length"])
         joined, crcs = pa.allocate_buffer(int(offsets[-1])), np.empty(len(table), np.uint32)
         join_with_crc32(cells, np.frombuffer(joined, np.uint8), crcs)
         if not np.array_equal(crcs, table["crc"]):

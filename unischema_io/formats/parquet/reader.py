@@ -23,6 +23,7 @@ from unischema_io.storage.base import RangeReader
 from unischema_io.storage.files import DataFile
 from unischema_io.storage.store import Store
 
+_CACHED_BYTES = 2**20
 _FOOTER_BYTES = 2**23  # As stored; parsed footers take several times as much.
 _SMALL_FILE_BYTES = 2**16
 
@@ -97,12 +98,11 @@ class ParquetReader(FormatReader):
             file = pq.ParquetFile(
                 source, metadata=footer.metadata, buffer_size=0 if is_whole else 2**16, **footer.read_options
             )
-            batches = file.iter_batches(batch_rows, [piece.index], names, use_threads=False)
             if not is_whole:
-                yield from batches
+                yield from file.iter_batches(batch_rows, [piece.index], names, use_threads=False)
                 return
-            whole = list(batches)
-        del file, batches, source, fetched  # Their buffers are several times the size of the rows.
+            whole = _decode_whole(file, piece, names, sum(length for _, length in ranges))
+        del file, source, fetched  # Their buffers are several times the size of the rows.
         yield from whole
 
     def _open_small(self, piece: Piece) -> pq.ParquetFile | None:
@@ -112,6 +112,30 @@ class ParquetReader(FormatReader):
         [content] = self.store.read_ranges(piece.file, [(0, piece.file.size)])
         file = pq.ParquetFile(pa.BufferReader(content), **READ_OPTIONS)
         return None if int96.leaves_in_doubt(file.metadata) else file
+
+
+def _decode_whole(
+    file: pq.ParquetFile, piece: Piece, names: Sequence[str], size: int
+) -> list[pa.RecordBatch]:
+    """pyarrow reads all its columns before it decodes any. A few at a time are then still in the cache."""
+    step = max(1, len(names) * _CACHED_BYTES // max(size, 1))
+    groups = [
+        list(
+            file.iter_batches(
+                max(piece.rows, 1), [piece.index], names[first : first + step], use_threads=False
+            )
+        )
+        for first in range(0, len(names), step)
+    ]
+    if len(groups) == 1:
+        return groups[0]
+    parts = [group[0] if len(group) == 1 else pa.concat_batches(group) for group in groups]
+    columns = [column for part in parts for column in part.columns]
+    return [
+        pa.RecordBatch.from_arrays(
+            columns, schema=pa.schema([field for part in parts for field in part.schema])
+        )
+    ]
 
 
 def _missing(columns: pa.Schema, found: pa.RecordBatch) -> list[str]:
