@@ -3,6 +3,10 @@
 docs/limits.md says where each applies.
 """
 
+from collections.abc import Callable, Iterable
+from itertools import chain, islice
+from typing import Any
+
 from unischema_io._native import MAX_IMAGE_PIXELS
 
 RECORD_BYTES = 2**29  # All that RecordIO's length word holds.
@@ -15,6 +19,20 @@ COLUMNS = 2**20
 OBJECT_KEYS = 2**11
 JSON_COLUMN_DEPTH = 32
 DOCUMENT_DEPTH = 100
-VALUES_PER_BYTE = 100  # What YAML's aliases may make of a file.
+VALUES_PER_BYTE = 100  # What aliases may make of YAML or of a pickle.
 TUPLE_VALUES = 1000  # In a pickle.
 RANKS = 2**20
+
+TOO_DEEP = f"it is nested deeper than the limit of {DOCUMENT_DEPTH} levels"
+
+
+def check_extent(root: Any, inside: Callable[[Any], Iterable[Any]], file_size: int) -> None:
+    """Raises ValueError. It goes level by level, and counts a value as often as aliases name it."""
+    level, allowance = [root], VALUES_PER_BYTE * file_size
+    for _ in range(DOCUMENT_DEPTH + 1):
+        level = list(islice(chain.from_iterable(map(inside, level)), allowance + 1))
+        if (allowance := allowance - len(level)) < 0:
+            raise ValueError(f"its aliases make more than the limit of {VALUES_PER_BYTE} values a byte")
+        if not level:
+            return
+    raise ValueError(TOO_DEEP)

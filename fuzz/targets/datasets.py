@@ -13,6 +13,7 @@ from format_samples import png
 from fuzz.targets.base import fresh_folder, plain, read, target
 from unischema_io import (
     CompressedImageCodec,
+    ListCodec,
     SingleFieldIndexer,
     SingleIndexSelector,
     Unischema,
@@ -36,7 +37,7 @@ WRITES = [
     {"format": "mxnet-pb"},
     {"format": "mxnet-recordio"},
 ]
-PHOTOS = 2  # Of `WRITES`. Its cells are large enough to be read and checked one by one.
+PHOTOS = 2  # Of `WRITES`. Its photos and lists are large enough to be read without pyarrow.
 
 
 def streamed(url: Any, **where: Any) -> list:
@@ -77,6 +78,9 @@ def written(number: int) -> Path:
         fields += [UnischemaField("tokens", np.int16, (None,))]
         data |= {"name": [f"n{n % 5}" for n in ids], "flag": [[True, False, None][n % 3] for n in ids]}
         data["tokens"] = [np.arange(n % 3, dtype=np.int16) for n in ids]
+    if number == PHOTOS:
+        fields.append(UnischemaField("items", np.int64, (None,), ListCodec()))
+        data["items"] = [np.arange(8 + n % 2) + n for n in ids]
     url, schema = fresh_folder() / "data", Unischema("rows", fields)
     for half in (slice(ROWS // 2), slice(ROWS // 2, None)):
         part = {name: values[half] for name, values in data.items()}

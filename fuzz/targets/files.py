@@ -6,7 +6,8 @@ import json
 import os
 import struct
 from contextlib import suppress
-from functools import partial
+from decimal import Decimal
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,9 @@ JSON = [
     b'{"id": 1, "tags": ["a", null], "at": {"x": 0.5, "y": [[1], []]}}\n{"id": -2, "ok": true}\n',
     b'{"id": 18446744073709551615, "s": "\\ud83d\\ude00 \xc3\xa9"}\r\n\r\n {"id": 1e400, "s": {}}\n[1]',
 ]
+
+PREDICATES = [None, None, col("id") > 1, col("name") == "a"]
+PREDICATES += [~col(name).is_null() for name in ("small", "price", "time", "tags")]
 
 
 def piped(format: str, options: dict, content: bytes) -> None:
@@ -152,8 +156,17 @@ def parquet_seeds() -> list[bytes]:
         "tags": [[0.5], [], None],
         "at": [{"x": True}] * 3,
     }
+    columns |= {"small": pa.array([1, 60, 3], pa.int8()), "price": [Decimal("1.5")] * 3}
+    columns["time"] = pa.array([1, 2, 3], pa.timestamp("us"))
     sinks = [io.BytesIO(), io.BytesIO()]
-    pq.write_table(pa.table(columns), sinks[0], 2, compression="none", store_schema=False)
+    pq.write_table(
+        pa.table(columns),
+        sinks[0],
+        2,
+        compression="none",
+        store_schema=False,
+        use_deprecated_int96_timestamps=True,
+    )
     pq.write_table(pa.table(columns), sinks[1], data_page_version="2.0", compression="zstd")
     return [sink.getvalue() for sink in sinks] + stored("format-1/parquet/*/*.parquet")[:1]
 
@@ -163,7 +176,20 @@ def parquet(choice: int, content: bytes) -> None:
     if choice & 96 == 96:
         piped("parquet", {}, content)
     else:
-        read(content, predicate=col("id") > 1 if choice & 1 else None, shuffle=bool(choice & 2))
+        read(content, predicate=PREDICATES[choice % 8], shuffle=bool(choice & 8))
+
+
+@cache
+def pages_and_footers() -> list[tuple[bytes, bytes]]:
+    starts = [-8 - int.from_bytes(each[-8:-4], "little") for each in parquet_seeds()]
+    return [(each[:start], each[start:-8]) for each, start in zip(parquet_seeds(), starts, strict=True)]
+
+
+@target(lambda: [(n, footer) for n, (_, footer) in enumerate(pages_and_footers())])
+def parquet_footer(choice: int, content: bytes) -> None:
+    """Its length is mended, so that its numbers can grow."""
+    pages = pages_and_footers()[choice % 4 % 3][0]
+    parquet(choice >> 2, pages + content + struct.pack("<I", len(content)) + b"PAR1")
 
 
 def carbon_seeds() -> list[bytes]:

@@ -2,16 +2,18 @@
 
 import io
 import struct
+import warnings
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from fuzz.targets.base import target
+from fuzz.targets.base import read, target
 from unischema_io import CompressedImageCodec, UnischemaField, _native, augment
 from unischema_io.codecs.image_cells import ImageCells
 from unischema_io.errors import CellError
@@ -78,13 +80,24 @@ def compared(choice: int, content: bytes) -> None:
 
 def jpeg_seeds() -> list[tuple[int, bytes]]:
     kinds = [{}, {"subsampling": 0, "optimize": True}, {"subsampling": 1}, {"restart_marker_blocks": 3}]
-    files = [encoded(150, 140, "jpeg", quality=40, **each) for each in kinds]
-    files += [encoded(130, 131, "jpeg", "L"), encoded(9, 17, "jpeg", "CMYK")]
+    files = [encoded(50, 70, "jpeg", quality=90, **each) for each in kinds]
+    files += [encoded(130, 131, "jpeg", "L", quality=20), encoded(9, 17, "jpeg", "CMYK")]
     files += [encoded(20, 20, "jpeg", progressive=True)]
     return [(choice, file) for file in files for choice in (0, 128, 192)]
 
 
-target(jpeg_seeds, "jpeg")(compared)
+@target(jpeg_seeds)
+def jpeg(choice: int, content: bytes) -> None:
+    """It gets a long comment, since small files are left to libjpeg."""
+    compared(choice, content[:2] + b"\xff\xfe\x20\0" + bytes(2**13 - 2) + content[2:])
+
+
+@target(lambda: [encoded(5, 6, kind) for kind in ("bmp", "gif", "tiff", "webp", "ppm")])
+def other_images(choice: int, content: bytes) -> None:
+    """Pillow reads these, and has many ways to fail."""
+    with warnings.catch_warnings(), mock.patch.object(Image, "MAX_IMAGE_PIXELS", _MOST_PIXELS):
+        warnings.simplefilter("ignore")
+        read(content, format="images", format_options={"channels": [3, 1, 4][choice % 3]})
 
 
 def chunk(kind: bytes, body: bytes) -> bytes:

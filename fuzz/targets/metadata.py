@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from fuzz.sanitizers import ROOT
 from fuzz.targets.base import DATA, fresh_folder, read, stored, target
+from fuzz.targets.datasets import PHOTOS, written
 from unischema_io import (
     SingleFieldIndexer,
     SingleIndexSelector,
@@ -36,13 +37,15 @@ from unischema_io.formats.records.lists import read_image_list, read_index
 from unischema_io.storage.commits import Commit, sealed
 from unischema_io.storage.pieces import serialize_pieces
 
-FORMATS = ("parquet", "recordio-protobuf")
+FORMATS = ("parquet", "recordio-protobuf", "large cells")
 MANIFEST = "_unischema/0000000001.json"
 
 
 @cache
 def dataset(format: str, purpose: str) -> Path:
     """Each purpose has a copy of its own to spoil."""
+    if format == "large cells":
+        return shutil.copytree(written(PHOTOS), fresh_folder() / "data")
     data = {"id": np.arange(40), "part": np.arange(40) // 30, "name": [f"n{n % 3}" for n in range(40)]}
     url = fresh_folder() / "data"
     write_dataset(data, url, format=format, partition_by=["part"], row_group_size_mb=2**-12, progress=False)
@@ -58,7 +61,9 @@ def unsealed(content: bytes) -> bytes:
     return b"{" + content.partition(b",")[2]
 
 
-@target(lambda: [(n, unsealed(original(dataset(f, "manifest") / MANIFEST))) for n, f in enumerate(FORMATS)])
+@target(
+    lambda: [(n, unsealed(original(dataset(f, "manifest") / MANIFEST))) for n, f in enumerate(FORMATS[:2])]
+)
 def manifest(choice: int, content: bytes) -> None:
     url = dataset(FORMATS[choice % 2], "manifest")
     original(url / MANIFEST)
@@ -72,6 +77,8 @@ def manifest(choice: int, content: bytes) -> None:
 @cache
 def piece_table(format: str) -> tuple[Path, Commit, pa.Table]:
     url = dataset(format, "pieces")
+    for later in url.glob("_unischema/*2.json"):
+        later.unlink()
     commit = Commit.from_bytes((url / MANIFEST).read_bytes(), 1, "")
     content = (url / "_unischema/pieces" / commit.piece_file.name).read_bytes()
     places = commit.piece_file.columns.items()
@@ -85,21 +92,22 @@ def piece_table(format: str) -> tuple[Path, Commit, pa.Table]:
 def piece_seeds() -> list[tuple[int, bytes]]:
     firsts = [piece_table(format)[2].to_pylist()[0] for format in FORMATS]
     return [
-        (n, struct.pack("<2q", row["rows"], row["bytes"]) + row["locator"]) for n, row in enumerate(firsts)
+        (n, struct.pack("<2q", row["rows"], row["bytes"]) + row["locator"])
+        for n, row in zip((0, 1, 8), firsts, strict=True)
     ]
 
 
 @target(piece_seeds)
 def pieces(choice: int, content: bytes) -> None:
     """The bytes are the first piece's rows, size and locator."""
-    url, commit, table = piece_table(FORMATS[choice % 2])
+    url, commit, table = piece_table("large cells" if choice & 8 else FORMATS[choice % 2])
     rows = table.to_pylist()
     rows[0]["rows"], rows[0]["bytes"] = struct.unpack("<2q", content[:16].ljust(16, b"\0"))
     rows[0]["locator"] = content[16:] or None
     file, packed = serialize_pieces(commit.piece_file.name, pa.Table.from_pylist(rows, table.schema))
     (url / "_unischema/pieces" / file.name).write_bytes(packed)
     (url / MANIFEST).write_bytes(replace(commit, piece_file=file).to_bytes())
-    read(url, shuffle=bool(choice & 2), predicate=col("id") > 3 if choice & 4 else None)
+    read(url, shuffle=bool(choice & 2), predicate=col("id") > 8 if choice & 4 else None)
 
 
 @target(

@@ -57,7 +57,7 @@ def load_settings(path: Path, kind: type[JobSettings]) -> JobSettings:
     """Raises `ValueError`, naming the file, for a key that is unknown or has a value of the wrong type."""
     try:
         given = tomllib.loads(path.read_text("utf-8-sig"))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not TOML in UTF-8: {error}") from None
     declared = {setting.name: setting.type for setting in fields(kind)}
     for name, value in given.items():

@@ -3,6 +3,8 @@
 import gzip
 import io
 import json
+import os
+import pickle
 import struct
 import subprocess
 import sys
@@ -18,6 +20,7 @@ from format_samples import carbon_file, number_page, png
 from unischema_io import (
     CompressedImageCodec,
     CompressedNdarrayCodec,
+    SchemaError,
     Unischema,
     UnischemaField,
     limits,
@@ -25,6 +28,7 @@ from unischema_io import (
 )
 from unischema_io.codecs.mxnet import MxnetArrayCodec
 from unischema_io.formats.base import SCHEMA_KEY
+from unischema_io.formats.petastorm import metadata as petastorm
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces the cap on memory")
 
@@ -120,6 +124,13 @@ def aliases(form):
     return ("k0: &k0 {a: 1}\n" + "".join(levels)).encode()
 
 
+def petastorm_aliases():
+    name = []
+    for _ in range(60):
+        name = [name, name]
+    return pa.schema([("x", pa.int8())], {petastorm.SCHEMA_KEY: pickle.dumps(name)})
+
+
 CASES = {
     "length.pbr": (lambda: struct.pack("<2I", 0xCED7230A, 2**29 - 1), "is cut off"),
     "zeros.pbr.gz": (lambda: repeated(b"\0", 4096), "magic word is missing"),
@@ -160,7 +171,10 @@ def outcomes(tmp_path_factory):
     (folder / "in/a.gz").write_bytes(repeated(b"\0", 4096))
     for name, (make, _) in CASES.items():
         (folder / name).write_bytes(make())
-    done = subprocess.run([sys.executable, "-c", PROGRAM, folder], capture_output=True, text=True)
+    environment = os.environ | {"ARROW_DEFAULT_MEMORY_POOL": "system"}  # The others reserve a gigabyte.
+    done = subprocess.run(
+        [sys.executable, "-c", PROGRAM, folder], env=environment, capture_output=True, text=True
+    )
     return dict(map(json.loads, done.stdout.splitlines())), done
 
 
@@ -169,6 +183,13 @@ def test_it_is_refused_within_the_caps(outcomes, name):
     messages, done = outcomes
     assert name in messages, (done.returncode, done.stderr)
     assert CASES[name][1] in messages[name]
+
+
+def test_a_pickle_is_refused_before_its_aliases_are_spelt_out(tmp_path):
+    pq.write_table(pa.table({"x": [1]}), tmp_path / "a.parquet")
+    pq.write_metadata(petastorm_aliases(), tmp_path / "_common_metadata")
+    with pytest.raises(SchemaError, match="its aliases make more"):
+        make_reader(tmp_path)
 
 
 def test_keys_that_are_data_leave_an_object_as_text():

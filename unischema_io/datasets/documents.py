@@ -2,16 +2,14 @@
 
 import gc
 import json
-from collections.abc import Callable, Iterable
-from itertools import chain, islice
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from unischema_io import limits
 from unischema_io.arguments import unique_keys
 from unischema_io.errors import DatasetError
-
-_TOO_DEEP = f"it is nested deeper than the limit of {limits.DOCUMENT_DEPTH} levels"
 
 
 def read_document(path: Any, error: type[Exception] = DatasetError) -> Any:
@@ -20,7 +18,7 @@ def read_document(path: Any, error: type[Exception] = DatasetError) -> Any:
 
     class Loader(yaml.SafeLoader):
         def construct_document(self, node: Any) -> Any:
-            _check_extent(node, _nodes_in, len(content))
+            limits.check_extent(node, _nodes_in, len(content))
             try:
                 return super().construct_document(node)
             except (LookupError, TypeError, AttributeError, ArithmeticError) as problem:
@@ -37,27 +35,13 @@ def read_document(path: Any, error: type[Exception] = DatasetError) -> Any:
     try:
         if path.suffix.lower() == ".json":
             document = json.loads(content, object_pairs_hook=unique_keys)
-            _check_extent(document, gc.get_referents, len(content))
+            limits.check_extent(document, gc.get_referents, len(content))
             return document
         return yaml.load(content, Loader)
     except RecursionError:
-        raise error(f"Cannot read {path}: {_TOO_DEEP}") from None
+        raise error(f"Cannot read {path}: {limits.TOO_DEEP}") from None
     except (ValueError, yaml.YAMLError) as problem:
         raise error(f"Cannot read {path}: {' '.join(str(problem).split())}") from problem
-
-
-def _check_extent(root: Any, inside: Callable[[Any], Iterable[Any]], file_size: int) -> None:
-    """Goes level by level, and counts a value as often as aliases name it."""
-    level, allowance = [root], limits.VALUES_PER_BYTE * file_size
-    for _ in range(limits.DOCUMENT_DEPTH + 1):
-        level = list(islice(chain.from_iterable(map(inside, level)), allowance + 1))
-        if (allowance := allowance - len(level)) < 0:
-            raise ValueError(
-                f"its aliases make more than the limit of {limits.VALUES_PER_BYTE} values a byte"
-            )
-        if not level:
-            return
-    raise ValueError(_TOO_DEEP)
 
 
 def _nodes_in(node: Any) -> Iterable[Any]:

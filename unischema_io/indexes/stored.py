@@ -93,7 +93,7 @@ class StoredIndexes:
             raise ValueError(f"format {stored['format']}")
         indexes = {
             each["name"]: _filled(
-                KINDS[each["kind"]](each["name"], each["field"]),
+                KINDS[each["kind"]](each["name"], str(each["field"])),
                 ((key_from_json(key), groups) for key, groups in each["values"]),
             )
             for each in stored["indexes"]
@@ -120,7 +120,7 @@ def _filled(index: ValueIndex, entries: Iterable[tuple[Any, Iterable[int]]]) -> 
 def _from_pickle(pickled: dict[str, StandIn], _unknown: list[str]) -> dict[str, ValueIndex]:
     indexes = {}
     for name, each in pickled.items():
-        index = KINDS[each.name.rpartition(".")[2]](name, each.state["_column_name"])
+        index = KINDS[each.name.rpartition(".")[2]](name, str(each.state["_column_name"]))
         data = each.state["_index_data"]
         pairs = [(index.KEY, data)] if isinstance(index, FieldNotNullIndexer) else data.items()
         # Before protocol 4, a set is a call.

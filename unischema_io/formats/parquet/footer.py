@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from unischema_io._native import call_catching, skim_footer
+from unischema_io.codecs.faults import CONVERSION_ERRORS
 from unischema_io.errors import DecodeError
 from unischema_io.formats.base import FileListing
 from unischema_io.formats.parquet import int96
@@ -131,10 +132,14 @@ class Footer:
             return {}  # A list's null count mixes null elements, empty lists and null lists.
         chunks = [self._ask(group.column, self._leaves[column][0]) for group in self._groups()]
         found = [self._ask(getattr, chunk, "statistics") for chunk in chunks]
-        bounds = [self._bounds(each, kind) if each and each.has_min_max else (None, None) for each in found]
+        try:
+            bounds = [self._bounds(s, kind) if s and s.has_min_max else (None, None) for s in found]
+            lows, highs = (pa.array([pair[side] for pair in bounds], kind) for side in (0, 1))
+        except CONVERSION_ERRORS as error:
+            raise self._damaged(f"a bound of {column!r} is no {kind}: {error}") from None
         return {
-            "min": pa.array([low for low, _ in bounds], kind),
-            "max": pa.array([high for _, high in bounds], kind),
+            "min": lows,
+            "max": highs,
             "nulls": pa.array([s.null_count if s and s.has_null_count else None for s in found], pa.int64()),
         }
 
@@ -194,7 +199,10 @@ class Footer:
             file = pq.ParquetFile(
                 source, metadata=self.metadata, read_dictionary=[leaf], buffer_size=2**20, **READ_OPTIONS
             )
-            values = next(file.iter_batches(1024, [row_group], [path], use_threads=False)).column(0)
+            first = next(file.iter_batches(1024, [row_group], [path], use_threads=False), None)
+        if first is None or not first.num_columns:
+            raise self._damaged(f"row group {row_group} lacks the values that it claims")
+        values = first.column(0)
         while values.type.num_fields:
             values = values.field(0) if pa.types.is_struct(values.type) else values.values
         entries = values.dictionary if pa.types.is_dictionary(values.type) else values
@@ -228,9 +236,9 @@ def _first_byte(chunk: pq.ColumnChunkMetaData) -> int:
 
 def _may_hide_long_cells(chunk: ChunkSizes) -> bool:
     """Whether a dictionary has so few entries, going by its indexes, that they may be long."""
-    if not chunk.dictionary_page_offset or not chunk.num_values:
-        return False
     indexes = chunk.total_compressed_size - (chunk.data_page_offset - chunk.dictionary_page_offset)
+    if not chunk.dictionary_page_offset or chunk.num_values <= 0 or indexes < 0:
+        return False
     entries = 2 ** min(32, 8 * indexes / chunk.num_values)
     length = (chunk.total_uncompressed_size - indexes) / entries
     return bool(length > 64 and length * chunk.num_values > 2**24)

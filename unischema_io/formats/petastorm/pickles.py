@@ -3,7 +3,8 @@
 import io
 import pickle
 import pickletools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from unischema_io import limits
@@ -96,7 +97,9 @@ def interpret(content: bytes, read: Callable[[Any, list[str]], T], what: str, ad
     loader = _Loader(content)
     try:
         _check_opcodes(content)
-        result = read(loader.load(), loader.unknown)
+        described = loader.load()
+        limits.check_extent(described, partial(parts_of, seen=set()), len(content))  # Its text may be vast.
+        result = read(described, loader.unknown)
     except Exception as error:  # A pickle can be wrong in any way.
         if not loader.unknown:
             raise SchemaError(f"{what} is damaged: {error!r}. {advice}") from error
@@ -104,6 +107,16 @@ def interpret(content: bytes, read: Callable[[Any, list[str]], T], what: str, ad
         names = ", ".join(map(repr, dict.fromkeys(loader.unknown)))
         raise SchemaError(f"{what} names {names}, which is refused. Nothing was run. {advice}")
     return result
+
+
+def parts_of(value: Any, seen: set[int]) -> Iterable[Any]:
+    """What a value holds. Stand-ins may hold each other, so each shows its parts only once."""
+    if isinstance(value, StandIn) and id(value) not in seen:
+        seen.add(id(value))
+        return value.args, value.state, value.pairs
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    return value if isinstance(value, list | tuple | set | frozenset) else ()
 
 
 def _check_opcodes(content: bytes) -> None:

@@ -15,7 +15,7 @@ from unischema_io.codecs.registry import UnknownCodec
 from unischema_io.codecs.types import decimal_type, type_to_text
 from unischema_io.errors import INDEX_WITH_SCHEMA, SchemaError
 from unischema_io.fields import UnischemaField
-from unischema_io.formats.petastorm.pickles import StandIn, interpret
+from unischema_io.formats.petastorm.pickles import StandIn, interpret, parts_of
 from unischema_io.schema import Unischema
 
 REPAIR = f"Record the schema anew with {INDEX_WITH_SCHEMA}."
@@ -116,15 +116,7 @@ def _last_name(pickled: Any) -> str:
 
 def _names_in(value: Any, seen: set[int]) -> Iterator[str]:
     """Every name that a description uses."""
-    if id(value) in seen:
-        return
-    seen.add(id(value))
-    parts: Any = value if isinstance(value, list | tuple | set | frozenset) else ()
     if isinstance(value, StandIn | type):
         yield vars(type(value) if isinstance(value, StandIn) else value)["name"]
-    if isinstance(value, StandIn):
-        parts = value.args, value.state, value.pairs
-    elif isinstance(value, dict):
-        parts = [*value, *value.values()]
-    for part in parts:
+    for part in parts_of(value, seen):
         yield from _names_in(part, seen)
