@@ -1,5 +1,6 @@
 """Tables of awkward shapes, and a check for the cells that are not plain numbers."""
 
+import itertools
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -15,10 +16,15 @@ from benchmarks.measures import Batch, tally
 from benchmarks.model import Setup, Source
 
 Random = np.random.Generator
+_CHECKED_TOGETHER = 256  # Batches.
 
 
-def floats(count: int) -> Callable[[Random, int], dict[str, Any]]:
-    return lambda random, rows: {f"f{index}": random.random(rows, np.float32) for index in range(count)}
+@dataclass(frozen=True)
+class Floats:
+    count: int
+
+    def __call__(self, random: Random, rows: int) -> dict[str, Any]:
+        return {f"f{index}": random.random(rows, np.float32) for index in range(self.count)}
 
 
 def texts(random: Random, rows: int) -> dict[str, Any]:
@@ -44,7 +50,7 @@ def tokens(random: Random, rows: int, longest: int = 512) -> dict[str, Any]:
 
 def holes(random: Random, rows: int) -> dict[str, Any]:
     """Ten columns of floats and ten of integers, a fifth of their cells null."""
-    values = floats(10)(random, rows) | {f"i{n}": random.integers(1000, size=rows) for n in range(10)}
+    values = Floats(10)(random, rows) | {f"i{n}": random.integers(1000, size=rows) for n in range(10)}
     return {name: pa.array(column, mask=random.random(rows) < 0.2) for name, column in values.items()}
 
 
@@ -98,16 +104,16 @@ class Shape:
         return kept(f"shape-{self.name}-{files.rows}-{format}", make)
 
 
-COLUMNS = Shape("columns", floats(1000), 32_000)
+COLUMNS = Shape("columns", Floats(1000), 32_000)
 TEXTS = Shape("texts", texts, 50_000)
 CATEGORIES = Shape("categories", categories, 400_000)
 TOKENS = Shape("tokens", tokens, 100_000)
 NULLS = Shape("nulls", holes, 1_000_000)
 BLOBS = Shape("blobs", blobs, 48)
-SMALL_FILES = Shape("small-files", floats(8), 200_000, 10_000)
-ONE_GROUP = Shape("one-group", floats(10), 3_000_000, 1)
-NARROW = Shape("narrow", floats(4), 100_000)
-TINY = Shape("tiny", floats(4), 100, 1)
+SMALL_FILES = Shape("small-files", Floats(8), 200_000, 10_000)
+ONE_GROUP = Shape("one-group", Floats(10), 3_000_000, 1)
+NARROW = Shape("narrow", Floats(4), 100_000)
+TINY = Shape("tiny", Floats(4), 100, 1)
 
 
 def stored_batches(source: Source, names: list[str] | None = None) -> Iterator[Batch]:
@@ -120,24 +126,24 @@ def stored_batches(source: Source, names: list[str] | None = None) -> Iterator[B
 
 def as_numbers(batches: Iterable[Batch]) -> Iterator[Batch]:
     """Text and lists become a checksum a cell, padding goes, and a null is -1, however a batch marks it."""
-    for batch in batches:
-        columns = batch._asdict() if isinstance(batch, tuple) else {name: batch[name] for name in batch}
-        for name in [name for name in columns if name.endswith("_length")]:
-            padded = name.removesuffix("_length")
-            lengths = np.asarray(columns.pop(name))
-            columns[padded] = [row[:n] for row, n in zip(np.asarray(columns[padded]), lengths, strict=True)]
-        yield {name: _numbers(column) for name, column in columns.items()}
+    converted = map(_columns_as_numbers, batches)
+    while some := list(itertools.islice(converted, _CHECKED_TOGETHER)):
+        yield {name: np.nan_to_num(np.concatenate([each[name] for each in some]), nan=-1) for name in some[0]}
 
 
-def _numbers(column: Any) -> np.ndarray:
+def _columns_as_numbers(batch: Any) -> dict[str, np.ndarray]:
+    columns = batch._asdict() if isinstance(batch, tuple) else {name: batch[name] for name in batch}
+    if "tokens_length" in columns:
+        rows = zip(np.asarray(columns["tokens"]), columns.pop("tokens_length").tolist(), strict=True)
+        columns["tokens"] = [row[:length] for row, length in rows]
+    return {name: _numbers(name, column) for name, column in columns.items()}
+
+
+def _numbers(name: str, column: Any) -> np.ndarray:
+    if name == "tokens":
+        return np.array([zlib.crc32(np.asarray(cell, np.int32)) for cell in column])
+    if (isinstance(column, list) or column.dtype == object) and isinstance(column[0], str | bytes):
+        return np.array([zlib.crc32(cell.encode() if isinstance(cell, str) else cell) for cell in column])
     if isinstance(column, np.ma.MaskedArray):
         return column.filled(-1)
-    if isinstance(column, list | tuple) or column.dtype == object:
-        return np.array([_number(cell) for cell in column])
-    return np.nan_to_num(np.asarray(column), nan=-1)
-
-
-def _number(cell: Any) -> Any:
-    if isinstance(cell, str | bytes):
-        return zlib.crc32(cell.encode() if isinstance(cell, str) else cell)
-    return -1 if cell is None else zlib.crc32(np.asarray(cell, np.int32)) if np.ndim(cell) else cell
+    return np.asarray(column, np.float64 if isinstance(column, list) else None)

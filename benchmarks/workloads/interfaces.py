@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from multiprocessing import get_context
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from benchmarks.environments import CURRENT, MXNET, Environment
 from benchmarks.inputs import shapes as inputs
 from benchmarks.inputs import with_cache
-from benchmarks.loops import prefetched, shuffled
+from benchmarks.loops import prefetched, shuffled, shuffled_indexes
 from benchmarks.measures import Batch, tally
 from benchmarks.model import CORES, Contender, Setup, Source, Target, Workload
 from benchmarks.workloads import shapes
@@ -213,28 +213,42 @@ def polars_tf(source: Source) -> Iterator[Batch]:
     return dataset.prefetch(2).as_numpy_iterator()
 
 
-def our_mx(source: Source) -> Iterator[Batch]:
-    from benchmarks.workloads.mxnet import our_batches
+class Matrix:
+    """A `DataBatch` of ids and a matrix of floats, as the checks see a dict."""
 
-    return our_batches(source, COLUMNS.batch_size)
+    def __init__(self, batch: Any) -> None:
+        self.ids, self.floats = batch.data
+        self.rows = len(self.ids) - (batch.pad or 0)
+
+    @cached_property
+    def columns(self) -> dict[str, np.ndarray]:
+        return {f"f{place}": column for place, column in enumerate(self.floats.asnumpy()[: self.rows].T)}
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.ids.asnumpy()[: self.rows] if name == "id" else self.columns[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(["id", *self.columns])
 
 
-def pyarrow_mx(source: Source) -> Iterator[Batch]:
+def our_mx(source: Source) -> Iterator[Matrix]:
+    from unischema_io.readers.mxnet import make_mx_iter
+
+    reader = shapes.our_reader(COLUMNS, source)
+    with make_mx_iter(reader, {"id": "id", "floats": list(reader.schema.fields)[1:]}, dtype=None) as batches:
+        yield from map(Matrix, batches)
+
+
+def pyarrow_mx(source: Source) -> Iterator[Matrix]:
     import mxnet as mx
 
-    from benchmarks.workloads.mxnet import Columns
-
-    def load(file: str) -> list[Batch]:
+    def load(file: str) -> list[Matrix]:
         table = pq.ParquetFile(file, pre_buffer=False).read(use_threads=False)
-        order = permutation(len(table))
         ids, *floats = (column.to_numpy() for column in table.columns)
-        places = {"id": (0, None)} | {name: (1, place) for place, name in enumerate(table.column_names[1:])}
-        matrix = np.stack(floats).T
+        both = ids, np.stack(floats, axis=1)
         return [
-            Columns(
-                mx.io.DataBatch([mx.nd.array(x[rows], dtype=x.dtype) for x in (ids, matrix)], pad=0), places
-            )
-            for rows in np.split(order, range(COLUMNS.batch_size, len(order), COLUMNS.batch_size))
+            Matrix(mx.io.DataBatch([mx.nd.array(each[rows], dtype=each.dtype) for each in both]))
+            for rows in shuffled_indexes(len(table), COLUMNS.batch_size)
         ]
 
     return itertools.chain.from_iterable(prefetched(load, shuffled(source.files(".parquet"))))

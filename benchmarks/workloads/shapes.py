@@ -25,20 +25,22 @@ class Job:
     pad: Mapping[str, int] | None = None
     fill_nulls: int | None = None
     files_at_once: int = 1  # For the peers.
+    peers: tuple[str, ...] = ("polars",)  # pyarrow is timed where it comes close.
 
 
+BOTH = "polars", "pyarrow"
 JOBS = {
     "columns": Job("1,000 columns", shapes.COLUMNS, 256),
     "texts": Job("long text", shapes.TEXTS, 64),
-    "categories": Job("short text", shapes.CATEGORIES, 1024),
+    "categories": Job("short text", shapes.CATEGORIES, 1024, peers=BOTH),
     "tokens": Job("token lists", shapes.TOKENS, 64),
     "padded": Job("padded token lists", shapes.TOKENS, 64, pad={"tokens": 0}),
-    "nulls": Job("masked nulls", shapes.NULLS, 1024),
+    "nulls": Job("masked nulls", shapes.NULLS, 1024, peers=BOTH),
     "filled": Job("filled nulls", shapes.NULLS, 1024, fill_nulls=-1),
-    "blobs": Job("4 MB cells", shapes.BLOBS, 2),
+    "blobs": Job("4 MB cells", shapes.BLOBS, 2, peers=BOTH),
     "files": Job("10,000 files", shapes.SMALL_FILES, 256, files_at_once=256),
     "group": Job("one row group", shapes.ONE_GROUP, 4096),
-    "single": Job("batch size 1", shapes.NARROW, 1),
+    "single": Job("batch size 1", shapes.NARROW, 1, peers=BOTH),
 }
 Run = Callable[[Source], Iterable[Any]]
 
@@ -116,6 +118,7 @@ def loops(name: str, job: Job) -> list[Contender]:
             f"{name}-{peer}", partial(loop, read, job), job.shape.parquet_files, needs=[peer], title=peer
         )
         for peer, read in {"polars": with_polars, "pyarrow": with_pyarrow}.items()
+        if peer in job.peers
     ]
 
 
