@@ -8,6 +8,7 @@ import json
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from functools import partial
 from itertools import islice, repeat
 from typing import Any
@@ -90,7 +91,7 @@ def report(part: str, contender: str, rates: Iterable[int]) -> None:
 def feeding() -> None:
     """Whole passes, from opening the data to normalised images on the device."""
     for contender in (ours, pillow):
-        rate(contender(1))
+        rate(islice(contender(1), WARM_UP_STEPS))
         report("feeding", contender.__name__, (rate(contender(EPOCHS)) for _ in range(2)))
 
 
@@ -99,7 +100,7 @@ def decoding_on_the_gpu() -> None:
     report("nvjpeg", "with crop and resize", (rate(nvjpeg(1)) for _ in range(2)))
 
 
-def training(name: str, steps: int) -> None:
+def training(name: str, steps: int, with_cache: bool = False) -> None:
     """Steady training in bfloat16, beside the same on one batch that stays on the device."""
     import torchvision
 
@@ -123,11 +124,11 @@ def training(name: str, steps: int) -> None:
     for _ in range(2):
         report(name, "resident", [steady(repeat(resident), steps // 4)])
         report(name, "ours", [steady(ours(100))])
-    cached = ours(100, cache_type="memory", cache_decoded=True)
-    rate(islice(cached, 2 * PHOTOS.dataset(SETUP).rows // BATCH_SIZE))
-    report(name, "ours, later epochs", [steady(cached)])
-    cached.close()
-    report(name, "pillow", [steady(pillow(10), steps // 2)])
+    if with_cache:
+        with closing(ours(100, cache_type="memory", cache_decoded=True)) as cached:
+            rate(islice(cached, 2 * PHOTOS.dataset(SETUP).rows // BATCH_SIZE))
+            report(name, "ours, later epochs", [steady(cached)])
+    report(name, "pillow", [steady(pillow(10), steps // 4)])
 
 
 def table() -> None:
@@ -146,7 +147,7 @@ def table() -> None:
 PARTS = {
     "feeding": feeding,
     "resnet50": partial(training, "resnet50", 128),
-    "resnet18": partial(training, "resnet18", 256),
+    "resnet18": partial(training, "resnet18", 256, with_cache=True),
     "table": table,
     "nvjpeg": decoding_on_the_gpu,
 }

@@ -36,7 +36,7 @@ from unischema_io.formats.parquet.direct import checksums
 from unischema_io.readers.images import ImagePipeline
 
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "scaling.png"
-WARM_UP_SECONDS, SECONDS, PROFILED_SECONDS, SAMPLES_A_SECOND = 0.5, 1.5, 5, 500
+WARM_UP_SECONDS, SECONDS, PROFILED_SECONDS, SAMPLES_A_SECOND = 0.4, 1, 3, 500
 RANGE_BYTES = 2**22
 
 # Given a thread's number, it works without end, and yields the rows of each piece of work.
