@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -20,10 +20,29 @@ def usable_cores() -> int:
     return cores
 
 
+class Threads(ThreadPoolExecutor):
+    """Python's pool refuses work once the main thread has ended. Here the caller then does it, so that a
+    write on another thread, or in an exit handler, still finishes.
+    """
+
+    def submit(self, work: Callable[..., R], /, *args: Any, **kwargs: Any) -> Future[R]:
+        try:
+            return super().submit(work, *args, **kwargs)
+        except RuntimeError as error:
+            if "after interpreter shutdown" not in str(error):
+                raise
+        done: Future[R] = Future()
+        try:
+            done.set_result(work(*args, **kwargs))
+        except Exception as error:
+            done.set_exception(error)
+        return done
+
+
 def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
     """As `map`, on threads, and only a few results ahead of the consumer."""
     pending: deque[Future[R]] = deque()
-    pool = ThreadPoolExecutor(threads, "unischema-io-map")
+    pool = Threads(threads, "unischema-io-map")
     try:
         for item in items:
             pending.append(pool.submit(work, item))

@@ -1,14 +1,13 @@
 """Packs a folder of images, or those that a `.lst` names, into MXNet's image records, as `im2rec` does."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from unischema_io.arguments import check_choice
 from unischema_io.converting.recoding import Recoding
-from unischema_io.cores import usable_cores
+from unischema_io.cores import Threads, usable_cores
 from unischema_io.errors import EncodeError
 from unischema_io.fields import UnischemaField
 from unischema_io.formats import images
@@ -96,6 +95,6 @@ def _list_folder(source: Location, options: Mapping[str, Any] | None) -> tuple[l
 
 
 def _in_parallel(row_of: Any, listed: Sequence[ListedImage]) -> Iterator[dict[str, Any]]:
-    with ThreadPoolExecutor(2 * usable_cores(), "unischema-io-pack") as pool:
+    with Threads(2 * usable_cores(), "unischema-io-pack") as pool:
         for first in range(0, len(listed), _IMAGES_AT_ONCE):
             yield from filter(None, pool.map(row_of, listed[first : first + _IMAGES_AT_ONCE]))

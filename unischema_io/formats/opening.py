@@ -1,7 +1,6 @@
 """From what a user names as a source to a catalog."""
 
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -11,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io import arrays, limits
+from unischema_io.cores import Threads
 from unischema_io.errors import DatasetError, DecodeError
 from unischema_io.formats import format_of, reader_for
 from unischema_io.formats.base import FileListing, FormatReader
@@ -111,7 +111,7 @@ def list_files(reader: FormatReader, files: Sequence[DataFile]) -> Sequence[File
     """Describe the files of one dataset that no manifest describes."""
     if reader.files_at_once == 1 or len(files) < 2:
         return reader.settle([list_file(reader, file) for file in files])
-    with ThreadPoolExecutor(reader.files_at_once) as pool:
+    with Threads(reader.files_at_once) as pool:
         return reader.settle(list(pool.map(partial(list_file, reader), files)))
 
 

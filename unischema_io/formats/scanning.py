@@ -3,13 +3,12 @@
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import cachetools
 
-from unischema_io.cores import usable_cores
+from unischema_io.cores import Threads, usable_cores
 from unischema_io.errors import DatasetError
 from unischema_io.formats.base import FileListing, FormatReader
 from unischema_io.storage.files import DataFile, last_change
@@ -79,7 +78,7 @@ class ScanningReader(FormatReader):
         firsts = range(start - start % SPAN_BYTES, size, SPAN_BYTES)
         stretches = [(max(first, start), min(first + SPAN_BYTES, size)) for first in firsts]
         spans, position, rows = [], start, 0
-        pool = ThreadPoolExecutor(self.files_at_once, "unischema-io-scan")
+        pool = Threads(self.files_at_once, "unischema-io-scan")
         try:
             guesses = (pool.map if len(stretches) > 1 else map)(guess, stretches)
             for (_, stop), span in zip(stretches, guesses, strict=True):

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from unischema_io.codecs import codec_for
 from unischema_io.codecs.columns import find_nulls, select
-from unischema_io.cores import usable_cores
+from unischema_io.cores import Threads, usable_cores
 from unischema_io.errors import CellError, DatasetError, DecodeError, SchemaError
 from unischema_io.formats.catalog import Catalog
 from unischema_io.formats.opening import open_catalog
@@ -175,7 +174,7 @@ def _take_in(catalog: Catalog, index: ValueIndex, pieces: list[int]) -> ValueInd
         parts = _present(catalog, piece, name, decode=not isinstance(index, FieldNotNullIndexer))
         return [key for _, cells in parts for key in index.keys_in(cells)]
 
-    with ThreadPoolExecutor(max(usable_cores(), min(catalog.reader.files_at_once, 8))) as pool:
+    with Threads(max(usable_cores(), min(catalog.reader.files_at_once, 8))) as pool:
         for piece, found in zip(pieces, pool.map(keys, pieces), strict=True):
             index.add(found, [piece])
     return index

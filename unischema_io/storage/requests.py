@@ -8,10 +8,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
+from unischema_io.cores import Threads
 from unischema_io.storage.paths import without_secrets
 
 T = TypeVar("T")
@@ -48,11 +49,10 @@ abandoned: ContextVar[threading.Event] = ContextVar("abandoned")
 def concurrently(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     items = list(items)
     is_nested = threading.current_thread().name.startswith(_THREAD_NAME)
-    is_exiting = not threading.main_thread().is_alive()
-    if len(items) < 2 or is_nested or is_exiting:
+    if len(items) < 2 or is_nested:
         return [work(item) for item in items]
     # Threads of its own cost little beside a request, and none is left once a reader is closed.
-    pool, waits = ThreadPoolExecutor(IN_FLIGHT, _THREAD_NAME), True
+    pool, waits = Threads(IN_FLIGHT, _THREAD_NAME), True
     try:
         futures = [pool.submit(copy_context().run, work, item) for item in items]
         return [future.result() for future in futures]
@@ -68,7 +68,7 @@ class Background:
 
     def __init__(self, at_once: int) -> None:
         self._cancelled = threading.Event()
-        self._pool = ThreadPoolExecutor(at_once, _THREAD_NAME, abandoned.set, (self._cancelled,))
+        self._pool = Threads(at_once, _THREAD_NAME, abandoned.set, (self._cancelled,))
         self._unchecked: deque[Future[Any]] = deque()
 
     def start(self, work: Callable[..., R], *args: Any) -> Future[R]:

@@ -1,14 +1,13 @@
 """The engine that writes in this process."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, pairwise, takewhile
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from unischema_io.cores import usable_cores
+from unischema_io.cores import Threads, usable_cores
 from unischema_io.errors import SchemaError
 from unischema_io.inference import infer_schema
 from unischema_io.named_tuples import Record, as_mapping
@@ -146,7 +145,7 @@ class LocalEngine:
             batches = advancing(encode_batches(task.schema, [part], first_row=rows.start), advance)
             return write_encoded(task, takewhile(lambda _: not has_failed, batches), index)
 
-        with ThreadPoolExecutor(min(usable_cores(), _MOST_FILES_AT_ONCE), "unischema-io-write") as pool:
+        with Threads(min(usable_cores(), _MOST_FILES_AT_ONCE), "unischema-io-write") as pool:
             try:
                 return list(pool.map(write, range(len(ranges)), ranges))
             except BaseException:
