@@ -229,3 +229,18 @@ def test_pyarrows_client_is_tried_again_too(s3, s3_proxy, fault, monkeypatch):
         assert read(store, file) == CONTENT[5:500_005]
     # Some servers list times in milliseconds.
     assert read(store, replace(file, version=file.version.partition(".")[0] + ".25")) == CONTENT[5:500_005]
+
+
+def test_every_request_says_that_the_requester_pays(s3):
+    store, root = open_store(s3.url, s3.options | {"requester_pays": True, "skip_instance_cache": True})
+    payers = {}
+
+    def note(request, operation_name, **_):
+        payers.setdefault(operation_name, set()).add(request.headers.get("x-amz-request-payer"))
+
+    store.fs.s3.meta.events.register("request-created.s3", note)
+    file = put(store, f"{root}/file")
+    assert store.walk(root).files == [file]
+    assert read(store, file) == store.read_bytes(file.path)[5:500_005]
+    operations = "PutObject", "HeadObject", "ListObjectsV2", "GetObject"
+    assert payers == {name: {"requester"} for name in operations}

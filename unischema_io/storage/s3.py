@@ -49,7 +49,8 @@ class S3Store(RemoteStore):
 
     def _call(self, path: str, operation: str, **arguments: Any) -> Any:
         bucket, key, _ = self.fs.split_path(path)
-        return self.fs.call_s3(operation, Bucket=bucket, Key=key, **arguments)
+        # Older releases of s3fs leave it to the caller to pass `requester_pays` on.
+        return self.fs.call_s3(operation, self.fs.req_kw, Bucket=bucket, Key=key, **arguments)
 
     def _list(self, folder: str, delimiter: str) -> tuple[list[DataFile], list[str]]:
         """s3fs would answer from its cache, and would list the parent of a folder that is not there."""
@@ -57,8 +58,8 @@ class S3Store(RemoteStore):
         arguments = {"Prefix": join(key, ""), **({"Delimiter": delimiter} if delimiter else {})}
         files, folders = [], []
 
-        def next_page(_: str) -> Any:
-            return self.fs.call_s3("list_objects_v2", Bucket=bucket, **arguments)
+        def next_page(path: str) -> Any:
+            return self._call(path, "list_objects_v2", **arguments)
 
         page = self._look(next_page, folder)
         while page:
@@ -129,7 +130,7 @@ class S3Store(RemoteStore):
     ) -> Any:
         async def get() -> Any:
             bucket, key, _ = self.fs.split_path(path)
-            answer = await self.fs._call_s3("get_object", Bucket=bucket, Key=key, **arguments)
+            answer = await self.fs._call_s3("get_object", self.fs.req_kw, Bucket=bucket, Key=key, **arguments)
             try:
                 return await read(answer)
             finally:

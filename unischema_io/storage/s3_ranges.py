@@ -117,7 +117,7 @@ async def _sign(fs: Any, path: str) -> Any:
     events.register_first("before-send.s3.GetObject", _intercept, unique_id=__name__)
     _is_signing.set(True)  # For this task alone.
     try:
-        await fs._call_s3("get_object", Bucket=bucket, Key=key)
+        await fs._call_s3("get_object", fs.req_kw, Bucket=bucket, Key=key)
     except _Signed as signed:
         return signed.args[0]
 
