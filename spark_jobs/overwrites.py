@@ -16,7 +16,8 @@ from pyspark.sql import SparkSession
 
 from unischema_io.errors import DatasetError
 from unischema_io.storage.files import DataFile
-from unischema_io.storage.folder import DatasetFolder
+from unischema_io.storage.folder import DatasetFolder, job_of
+from unischema_io.storage.manifest import Manifest
 from unischema_io.storage.paths import METADATA, Selection, is_hidden, name_of, parent_of
 from unischema_io.storage.store import scheme_of
 
@@ -40,12 +41,19 @@ class Overwrites:
 
     def note(self, path: str, is_dynamic: bool, append: Callable[[], None]) -> None:
         """A dynamic overwrite replaces only the partitions that get new rows."""
+        manifest = Manifest.load(self.folder)
         before = self._files(path)
         append()
         after = self._files(path)
         if before and after == before:
             raise nothing_written(self.folder)
-        old = before & after
+        # Another job may yet commit its files. Spark's new marker has the same version as the old one on S3.
+        jobs, committed = self.folder.names("jobs"), manifest.position if manifest else {}
+        old = {
+            file
+            for file in before & after
+            if name_of(file.path) != "_SUCCESS" and (file.path in committed or job_of(file.path) not in jobs)
+        }
         filled = {parent_of(file.path) for file in after - before if not is_hidden(name_of(file.path))}
         if is_dynamic and path not in filled:
             old = {file for file in old if parent_of(file.path) in filled}

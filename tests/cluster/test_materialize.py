@@ -20,7 +20,12 @@ from unischema_io import (
 from unischema_io.codecs import codec_for
 from unischema_io.errors import CellError
 from unischema_io.spark_jobs import dict_to_spark_row, materialize_dataset
+from unischema_io.spark_jobs.overwrites import Overwrites
 from unischema_io.spark_jobs.spark_session import session_settings
+from unischema_io.storage.folder import DatasetFolder
+from unischema_io.storage.store import open_store
+from unischema_io.writing.job import WriteJob
+from unischema_io.writing.partition import write_partition
 
 
 def writer(spark, rows, schema=SCHEMA):
@@ -134,6 +139,20 @@ def test_overwrites_of_partitions_keep_the_others(spark, tmp_path):
     assert sorted((row.key, row.id) for row in make_reader(url)) == [(0, 10), (1, 11), (2, 2)]
     assert sorted(pq.read_table(url)["id"].to_pylist()) == [2, 10, 11]
     assert len(pq.read_table(f"{url}-beside")) == 1
+
+
+def test_an_overwrite_on_s3_spares_the_success_marker_and_an_append_under_way(s3):
+    write_dataset([point(0)], s3.url, SCHEMA, storage_options=s3.options)
+    store, root = open_store(s3.url, s3.options)
+    old = set(store.walk(root).files)
+    s3.fs.pipe(f"{root}/_SUCCESS", b"")
+    job = WriteJob.begin(s3.url, SCHEMA, mode="append", storage_options=s3.options)
+    write_partition(job.task, [point(1)], 0)
+    overwrites = Overwrites(DatasetFolder(store, root))
+    overwrites.note(
+        root, False, lambda: s3.fs.pipe({f"{root}/new.parquet": b"rows", f"{root}/_SUCCESS": b""})
+    )
+    assert overwrites.replaced == old
 
 
 def test_writing_elsewhere_is_an_error(spark, tmp_path):
