@@ -133,14 +133,16 @@ def sweep() -> None:
 
 def plot(counts: list[int], rates: dict[str, dict[str, list[int]]]) -> None:
     import matplotlib.pyplot as plt
-    from matplotlib.ticker import EngFormatter
+    from matplotlib.ticker import EngFormatter, LogLocator
 
     figure, panels = plt.subplots(1, len(rates), figsize=(9, 2.9), layout="constrained")
     for axes, (name, lines) in zip(panels, rates.items(), strict=True):
         for (label, line), style in zip(lines.items(), ("C0o-", "C7.--"), strict=True):
             axes.plot(counts, line, style, label=label)
-        axes.set(title=name, xlabel="Threads", xticks=counts, ylim=(0, None))
-        axes.yaxis.set_major_formatter(EngFormatter())
+        axes.set(title=name, xlabel="Threads", xscale="log", yscale="log")
+        axes.set_xticks(counts, map(str, counts))
+        axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter=EngFormatter())
+        axes.minorticks_off()
         axes.spines[["top", "right"]].set_visible(False)
     panels[0].set(ylabel="Rows a second")
     panels[0].legend(frameon=False)
