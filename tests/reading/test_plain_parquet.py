@@ -123,6 +123,14 @@ def test_any_column_name_reads_in_the_order_asked_for(tmp_path):
     assert tuple(next(make_reader(tmp_path, schema_fields=["row id", "a.b", "a b"]))) == (6, 3, 1)
 
 
+def test_a_column_named_as_a_structs_child_leaves_the_struct_whole(tmp_path):
+    b, c, dotted = np.random.default_rng(0).random((3, 100_000))  # Large enough to decode column by column.
+    table = pa.table({"a": pa.StructArray.from_arrays([b, c], ["b", "c"]), "a.b": dotted})
+    pq.write_table(table, tmp_path / "a.parquet")
+    with make_reader(tmp_path, shuffle=False) as reader:
+        assert tuple(next(reader)) == ({"b": b[0], "c": c[0]}, dotted[0])
+
+
 def test_files_whose_schemas_differ_are_unified_without_loss(tmp_path):
     first = {
         "id": pa.array([0], pa.int32()),

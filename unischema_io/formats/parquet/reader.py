@@ -119,17 +119,15 @@ def _decode_whole(
 ) -> list[pa.RecordBatch]:
     """pyarrow reads all its columns before it decodes any. A few at a time are then still in the cache."""
     step = max(1, len(names) * _CACHED_BYTES // max(size, 1))
-    groups = [
-        list(
-            file.iter_batches(
-                max(piece.rows, 1), [piece.index], names[first : first + step], use_threads=False
-            )
-        )
-        for first in range(0, len(names), step)
-    ]
-    if len(groups) == 1:
-        return groups[0]
-    parts = [group[0] if len(group) == 1 else pa.concat_batches(group) for group in groups]
+    parts = []
+    for first in range(0, len(names), step):
+        own = names[first : first + step]
+        batches = list(file.iter_batches(max(piece.rows, 1), [piece.index], own, use_threads=False))
+        if step >= len(names):
+            return batches
+        part = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+        # To pyarrow the name "a.b" also means a part of the struct "a", which must not replace the whole.
+        parts.append(part if part.num_columns == len(own) else part.select(own))
     columns = [column for part in parts for column in part.columns]
     return [
         pa.RecordBatch.from_arrays(
