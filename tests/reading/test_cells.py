@@ -140,6 +140,15 @@ def test_our_numbers_with_nulls_are_read_without_decoding(tmp_path, monkeypatch,
         assert {name: batch[name].tolist() for name in table.column_names} == table.take(batch.id).to_pydict()
 
 
+def test_few_numbers_among_pages_of_nulls_are_read_once(tmp_path):
+    numbers = np.arange(2_200_000, dtype=np.int32)
+    write_dataset(pa.table({"x": pa.array(numbers, mask=numbers % 10 > 0)}), tmp_path, row_group_size_mb=64)
+    [file] = tmp_path.glob("*.parquet")
+    with make_batch_reader(tmp_path, len(numbers), shuffle=False, memory_limit=2**34) as reader:
+        assert np.array_equal(next(reader).x.compressed(), numbers[::10])
+        assert reader.diagnostics["bytes_read"] < 1.1 * file.stat().st_size
+
+
 def test_a_changed_value_raises_and_changed_validity_does_no_harm(tmp_path):
     nulls, values = np.random.default_rng(0).random(800) < 0.5, np.arange(800) + 10**12
     write_dataset({"x": np.ma.array(values, mask=nulls)}, tmp_path)

@@ -17,6 +17,7 @@ from unischema_io.schema import Unischema
 
 _MB = 2**20
 _DENSE_CELL = 1024
+_ROW_BYTES = 4  # A row counts for this much of a page at least, even if it is null.
 
 
 class ParquetWriter(FormatWriter):
@@ -50,7 +51,7 @@ class ParquetWriter(FormatWriter):
                 locator[index] = (0, values.shape[1], crc)
             elif self._schema.field(index).name not in self._packed and (found := direct.table_of(column)):
                 cell_table, size = found
-                if size < self._page_bytes:
+                if size < self._page_bytes and len(column) <= self._page_bytes // _ROW_BYTES:
                     locator[index] = (self._output.tell(), direct.HAS_CELLS + size, 0)  # See `finish`.
                     self._output.write(cell_table.tobytes())
         headers, self._sink.headers = np.array(self._sink.headers, direct.ENTRY), []
@@ -97,7 +98,7 @@ class ParquetWriter(FormatWriter):
             write_statistics=[leaf.path for field, leaf in leaves if field.name not in self._opaque],
             write_page_checksum=True,
             data_page_size=self._page_bytes,
-            max_rows_per_page=self._page_bytes // 4,
+            max_rows_per_page=self._page_bytes // _ROW_BYTES,
             # The size of a page is checked once a batch, so large cells need small batches.
             write_batch_size=min(4096, max(1, _MB // max(widest_cell, 1))),
             metadata_collector=self._footers,
