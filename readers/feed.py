@@ -20,6 +20,8 @@ from unischema_io.readers.planning.tape import Run
 from unischema_io.readers.pool import Pool
 from unischema_io.readers.shuffled import Columns, ShuffledRows
 
+_AHEADS_WITH_STREAMS = 2.5  # Cohorts that are held whole also have the budget of open streams.
+
 
 class Rows(Protocol):
     """The rows to be read, piece by piece. The last column is the row's id."""
@@ -115,6 +117,7 @@ class _InOrder:
 class _LoadedWindow:
     rows: ShuffledRows | _InOrder
     bytes: int
+    whole_bytes: int
     start: int
     stop: int
     loads: list[Future[None]] = field(default_factory=list)
@@ -177,6 +180,10 @@ class Feed:
                 return
             if sum(window.bytes for window in self._loaded) + self._upcoming[0].bytes > self._ahead_bytes:
                 return
+            # Wide cells stay in their pieces, so a whole cohort is freed only with its last window.
+            pinned = self._loaded[-1].whole_bytes if self._loaded and self._columns.wide else 0
+            if pinned + self._upcoming[0].whole_bytes > _AHEADS_WITH_STREAMS * self._ahead_bytes:
+                return
             self._load_next()
 
     def _collect(self, takes: list[Callable[[], list[pa.RecordBatch]]], is_copy: bool) -> pa.RecordBatch:
@@ -194,12 +201,12 @@ class Feed:
         while self._upcoming is not None and self._upcoming[0].cohort is self._cohort:
             window, start, stop = self._upcoming
             rows = _InOrder() if window.key is None else ShuffledRows(self._columns, window)
-            self._loaded.append(loaded := _LoadedWindow(rows, window.bytes, start, stop))
+            self._loaded.append(loaded := _LoadedWindow(rows, window.bytes, window.whole_bytes, start, stop))
             self._resident.add(loaded)
             for index, run in window.unfinished_parts(start):
                 parts[index].append((run, loaded))
             self._upcoming = next(self._windows, None)
-            if not window.is_held_whole:
+            if not window.whole_bytes:
                 break
         for index, own in parts.items():
             is_open = index in self._streams

@@ -10,6 +10,8 @@ from unischema_io.readers.gather import Gatherer, native_layout
 from unischema_io.readers.planning import order
 from unischema_io.readers.planning.windows import Window
 
+_VIEW_TYPES = pa.FixedSizeBinaryType, pa.LargeListType
+
 
 class Columns:
     """Narrow columns are moved twice, to stay in the CPU's cache. Wide ones are moved once, when taken."""
@@ -20,6 +22,22 @@ class Columns:
         narrow = {index: width for index, width in widths if width is not None and width in (1, 2, 4, 8)}
         self.narrow = sorted(narrow.items(), key=lambda column: -column[1])  # Equal widths move together.
         self.wide = [index for index in range(len(schema)) if index not in narrow]
+        # Tensors and lists may be views of all the bytes that were read, of which the others are copies.
+        self._views = [i for i in self.wide if type(self.types[i]) in _VIEW_TYPES]
+        self._copies = [*narrow, *(i for i in self.wide if pa.types.is_large_binary(self.types[i]))]
+
+    def wide_of(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """The wide columns, without keeping much else in memory."""
+        wide = batch.select(self.wide)
+        if not self._views or 4 * _bytes(batch, self._copies) < _bytes(batch, self._views):
+            return wide
+        own = {index: pa.concat_arrays([batch.column(index)]) for index in self._views}
+        columns = list(map(own.get, self.wide, wide.columns))
+        return pa.RecordBatch.from_arrays(columns, schema=wide.schema)
+
+
+def _bytes(batch: pa.RecordBatch, columns: list[int]) -> int:
+    return int(batch.select(columns).get_total_buffer_size())
 
 
 class ShuffledRows:
@@ -45,9 +63,10 @@ class ShuffledRows:
         )
         for batch in batches if self._columns.wide else ():
             own, places = places[: len(batch)], places[len(batch) :]
+            wide = self._columns.wide_of(batch)
             with self._lock:
                 chunk = len(self._wide)
-                self._wide.append(batch.select(self._columns.wide))
+                self._wide.append(wide)
             self._chunks[first:][own], self._rows[first:][own] = chunk, np.arange(len(own))
 
     def take(self, start: int, stop: int) -> list[pa.RecordBatch]:

@@ -32,7 +32,7 @@ class Window:
     count: int  # Of windows in the cohort.
     key: int | None  # None keeps the stored order.
     bytes: int
-    is_held_whole: bool = False  # The cohort's pieces are too small to stream, and all fit the budget.
+    whole_bytes: int = 0  # Of the cohort's pieces, if they are too small to stream and all fit the budget.
 
     @property
     def parts(self) -> Tape:
@@ -105,19 +105,20 @@ class WindowCutter:
                 continue
             cohort, cohort_bytes = tape[first:after], int(held[after] - held[first])
             count = min(max(1, -(-cohort_bytes // limit)), int(cohort.sizes.max()))
-            start, is_whole = int(rows[first]), key is not None and count > 1 and self._is_held_whole(cohort)
+            start, whole = int(rows[first]), self._whole_bytes(cohort) if key is not None and count > 1 else 0
             for number in range(count):
                 stop = int(rows[first] + (sizes[first:after] * (number + 1) // count).sum())
                 if stop > max(start, position):
                     window_key = None if key is None else order.derive_key(key, first, number)
-                    window = Window(cohort, number, count, window_key, cohort_bytes // count, is_whole)
+                    window = Window(cohort, number, count, window_key, cohort_bytes // count, whole)
                     yield after, window, max(0, position - start), stop - start
                 start = stop
 
-    def _is_held_whole(self, cohort: Tape) -> bool:
+    def _whole_bytes(self, cohort: Tape) -> int:
         sizes = self.piece_bytes[cohort.pieces]
         held = sizes.sum() + cohort.sizes.sum() * _INDEX_BYTES
-        return bool(sizes.max() <= self.stream_bytes and held <= _STREAMS_PER_WINDOW * self.window_bytes)
+        fits = sizes.max() <= self.stream_bytes and held <= _STREAMS_PER_WINDOW * self.window_bytes
+        return int(held) if fits else 0
 
     def _cohorts(
         self, tape: Tape, held: np.ndarray, rows: np.ndarray, key: int | None, position: int

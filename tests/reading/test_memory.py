@@ -2,13 +2,14 @@
 
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from unischema_io import write_dataset
+from unischema_io import make_batch_reader, write_dataset
 
 MB = 2**20
 READ = """
@@ -58,6 +59,26 @@ def test_a_dictionary_of_long_strings_does_not_burst_the_limit(tmp_path, length)
     pq.write_table(pa.table({"text": texts}), tmp_path / "a.parquet", store_schema=False)
     [(count, peak)] = rows_and_peaks(tmp_path, batch_size=256, memory_limit=128 * MB)
     assert count == rows and peak < 400 * MB
+
+
+@pytest.mark.parametrize("beside", ["nothing", "numbers", "photos"])
+def test_tensors_do_not_keep_what_was_read_with_them(tmp_path, beside):
+    rng, size, limit = np.random.default_rng(0), 64 * MB, 32 * MB
+    if beside == "nothing":
+        columns = {"tensor": rng.random((size // 2048, 512), np.float32)}
+    elif beside == "numbers":
+        columns = {str(index): rng.random(size // 500) for index in range(60)}
+        columns["tensor"] = np.ones((size // 500, 4), np.float32)
+    else:
+        columns = {"photo": [rng.bytes(2**14) for _ in range(size // 2**14)]}
+        columns["tensor"] = np.ones((size // 2**14, 4), np.float32)
+    write_dataset(columns, tmp_path, row_group_size_mb=0.95)
+    before, most = pa.total_allocated_bytes(), 0
+    with make_batch_reader(tmp_path, len(columns["tensor"]) // 200, memory_limit=limit, workers_count=1) as r:
+        for _ in r:
+            time.sleep(0.002)  # Idle workers read further ahead.
+            most = max(most, pa.total_allocated_bytes() - before)
+    assert most < 0.9 * limit
 
 
 def test_memory_is_flat_over_fifty_epochs(tmp_path):
