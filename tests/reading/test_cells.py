@@ -169,5 +169,6 @@ def test_padding_follows_each_cell(dtype, step):
     value, schema = np.array(1).astype(dtype)[()], Unischema("s", [UnischemaField("x", dtype, (None,))])
     block = PadRagged(schema, {"x": value})(Block({"x": objects(cells, 4)}, [4], np.arange(4), 0))
     expected = [[*cell, *[value] * (30 // step - len(cell))] for cell in cells]
-    np.testing.assert_array_equal(block.columns["x"], np.array(expected, dtype), strict=True)
+    np.testing.assert_array_equal(block.columns["x"], np.array(expected, dtype))
+    assert block.columns["x"].dtype == dtype
     assert block.columns["x_length"].tolist() == list(map(len, cells))
