@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow as pa
 from cluster.support import SCHEMA, point
 from strategies import assert_same_cell, random_field, random_rows
 
@@ -14,6 +15,21 @@ def test_rdd_has_decoded_rows_of_one_version(spark, tmp_path):
     assert [row.id for row in rows] == list(range(10, 600))
     assert_same_cell(rows[5].x, point(15)["x"])
     assert rdd.getNumPartitions() == 3
+
+
+def test_spark_itself_reads_past_the_tables_between_row_groups(spark, tmp_path):
+    rng = np.random.default_rng(0)
+    rows = [
+        {"id": i, "cell": rng.bytes(9000 + i), "items": rng.random(20 + i).tolist(), "gaps": i % 3 or None}
+        for i in range(120)
+    ]
+    write_dataset(pa.Table.from_pylist(rows), tmp_path, row_group_size_mb=0.1)
+    spark.conf.set("spark.sql.files.maxPartitionBytes", 150_000)  # Splits then begin anywhere.
+    try:
+        found = spark.read.parquet(str(tmp_path)).collect()
+    finally:
+        spark.conf.unset("spark.sql.files.maxPartitionBytes")
+    assert [row.asDict() for row in sorted(found, key=lambda row: row.id)] == rows
 
 
 def test_frame_holds_images_and_tensors_as_nested_arrays(spark, tmp_path):
