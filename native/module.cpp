@@ -18,6 +18,8 @@ void bind_strings(nanobind::module_& module);
 
 NB_MODULE(_native, module) {
   module.doc() = "The hot loops of unischema-io. Each call takes whole columns and releases the GIL.";
+  // Python frees nothing that a daemon thread holds, or in a fork the parent's threads. That is no leak.
+  nanobind::set_leak_warnings(false);
   unischema::bind_catching(module);
   unischema::bind_checksum(module);
   unischema::bind_colour(module);

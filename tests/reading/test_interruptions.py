@@ -41,6 +41,22 @@ def test_parent_and_fork_both_finish_the_pass(tmp_path, options):
     assert child == parent and child.startswith("True")
 
 
+def test_exit_is_quiet_while_a_daemon_thread_holds_a_reader(tmp_path):
+    write_dataset(ids_alone(4000), tmp_path)
+    script = """
+        def hold():
+            for _ in make_batch_reader(path, 10):
+                began.set()
+                threading.Event().wait()
+
+        began = threading.Event()
+        threading.Thread(target=hold, daemon=True).start()
+        began.wait()
+    """
+    done = run(script, path=str(tmp_path))
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 @pytest.mark.parametrize("ending", ["interrupt", "exit"])
 def test_leaving_does_not_wait_for_a_store_that_is_down(s3, s3_proxy, ending):
     write_dataset(ids_alone(4000), s3.url, row_group_size_mb=0.008, storage_options=s3.options)
