@@ -81,7 +81,7 @@ class Shape:
             source = Source(str(folder))
             return tally(source, as_numbers(stored_batches(source)))
 
-        name = f"shape-{self.name}-{rows}"
+        name = f"shape-{self.name}-{rows}-in-{self.files}"
         return setup.shared.get(name) or setup.shared.setdefault(name, kept(name, make))
 
     def dataset(self, setup: Setup) -> Source:
