@@ -58,7 +58,10 @@ struct Allocation {
   uint8_t* data = nullptr;
 
   void allocate(const nb::callable& allocator, int64_t size) {
-    owner = allocator(size);
+    const auto call = [&] { return PyObject_CallFunction(allocator.ptr(), "n", Py_ssize_t(size)); };
+    PyObject* const buffer = unless_exiting(call);
+    if (!buffer) throw nb::python_error();
+    owner = nb::steal(buffer);
     Py_buffer view;
     if (PyObject_GetBuffer(owner.ptr(), &view, PyBUF_WRITABLE) != 0) throw nb::python_error();
     data = static_cast<uint8_t*>(view.buf);

@@ -16,7 +16,7 @@ void crc32_ranges(Vector<const uint8_t> data, Vector<const int64_t> starts, Vect
   if (starts.size() != out.size() || lengths.size() != out.size()) {
     throw std::invalid_argument("starts, lengths and out differ in length");
   }
-  nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   const auto size = static_cast<int64_t>(data.size());
   for (size_t i = 0; i < out.size(); ++i) {
     if (starts(i) < 0 || lengths(i) < 0 || starts(i) > size || lengths(i) > size - starts(i)) {
@@ -30,7 +30,7 @@ void crc32_ranges(Vector<const uint8_t> data, Vector<const int64_t> starts, Vect
 void join_with_crc32(const std::vector<Vector<const uint8_t>>& cells, Vector<uint8_t> joined,
                      Vector<uint32_t> out) {
   if (cells.size() != out.size()) throw std::invalid_argument("cells and out differ in length");
-  nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   size_t used = 0;
   for (size_t i = 0; i < cells.size(); ++i) {
     const size_t size = cells[i].size();

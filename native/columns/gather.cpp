@@ -169,13 +169,13 @@ nb::list gather(const std::vector<nb::capsule>& capsules, const Layouts& layouts
     if (column.is_variable()) variable.push_back(&column);
   }
   {
-    nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     picks.check(lengths);
     for (Column& column : columns) column.copy_cells(picks);
   }
   if (!variable.empty()) {
     for (Column* column : variable) column->allocate_items(allocator, picks.count);
-    nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     for (Column* column : variable) column->copy_items();
   }
   nb::list buffers;

@@ -37,7 +37,7 @@ struct Exported {
       owners.release();
       return;
     }
-    nb::gil_scoped_acquire locked;
+    const Locked locked;
     owners.reset();
   }
 
@@ -109,7 +109,7 @@ class PlainChunks {
     if (!picks) out->owners = std::move(owners);
     bool is_whole = true;
     {
-      nb::gil_scoped_release unlocked;
+      const Unlocked unlocked;
       for (size_t c = 0; is_whole && c < chunks_.size(); ++c) {
         const uint8_t* values = fetched[span_of_[c]].data() + (chunks_[c].start - spans_[span_of_[c]].first);
         is_whole = libdeflate_crc32(0, values, length(chunks_[c])) == chunks_[c].crc;

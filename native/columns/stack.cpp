@@ -44,6 +44,7 @@ void stack_columns(const std::vector<Vector<const uint8_t>>& given, size_t width
   if (!fits) throw std::invalid_argument("the columns do not fit the matrix");
   const size_t side = panes::kVector / width;
   const size_t count = width >= 4 && std::min(rows, columns.size()) >= side ? side : 1;
+  const Unlocked unlocked;
   panes::with_shape(width, count, [&](auto shape) { stack(shape, columns, rows, out.data()); });
 }
 
@@ -51,7 +52,7 @@ void stack_columns(const std::vector<Vector<const uint8_t>>& given, size_t width
 
 void bind_stack(nb::module_& module) {
   module.def("stack_columns", &stack_columns, nb::arg("columns"), nb::arg("width"),
-             nb::arg("out").noconvert(), nb::call_guard<nb::gil_scoped_release>());
+             nb::arg("out").noconvert());
 }
 
 }  // namespace unischema

@@ -93,7 +93,7 @@ void apply_colour(nb::ndarray<const uint8_t, nb::ndim<4>, nb::c_contig, nb::devi
                     : is_half                             ? loop_for<Half>(channels, channels_first)
                                                           : nullptr;
   if (!loop) throw std::invalid_argument("out must be float32, float16 or uint8");
-  nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   for (size_t i = 0; i < images; ++i) {
     loop(pixels.data() + i * count * channels, matrices.data() + i * channels * (channels + 1), count,
          static_cast<uint8_t*>(out.data()) + i * count * channels * out.itemsize());

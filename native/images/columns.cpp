@@ -82,7 +82,7 @@ void measure_means(const uint8_t* pixels, Shape shape, double* means) {
 
 template <typename Work>
 Fault for_each_cell(size_t count, Work work) {
-  nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   for (size_t i = 0; i < count; ++i) {
     try {
       work(i);

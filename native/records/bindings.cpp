@@ -17,7 +17,7 @@ Bytes bytes_of(const Data& data) { return {reinterpret_cast<const char*>(data.da
 // Runs `work` on the bytes without the GIL.
 template <typename Work>
 auto with_bytes(const Data& data, Work work) {
-  nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return work(bytes_of(data));
 }
 
@@ -90,7 +90,7 @@ nb::object encode_records(unsigned number, nb::list columns, nb::bytes schema, V
   Buffer out(allocator, guess);
   const Bytes carried(schema.c_str(), schema.size());
   {
-    nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     for (size_t row = 0; row < rows; ++row) {
       starts(row) = out.size();
       encode_record(dialect, sources, row, row ? Bytes() : carried, out);

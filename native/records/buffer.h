@@ -43,7 +43,7 @@ class Buffer {
 
  private:
   [[gnu::noinline]] void reallocate(size_t capacity) {
-    nb::gil_scoped_acquire locked;
+    const Locked locked;
     Allocation larger;
     larger.allocate(*allocator_, capacity);
     if (size_) std::memcpy(larger.data, memory_.data, size_);

@@ -36,7 +36,7 @@ nb::tuple find_text_rows(Data data, nb::handle given, bool is_last, size_t stop,
   const Framing framing = framing_of(given);
   FoundRows found;
   {
-    nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     found = find_rows(text_of(data), framing, is_last, stop, most_rows);
   }
   return nb::make_tuple(nb::bytes(found.rows.data(), found.rows.size() * sizeof(Row)), found.end,
@@ -52,7 +52,7 @@ nb::list split_fields(Data row, nb::handle given) {
 
 void count_fields(Data data, Table rows, nb::handle given, Vector<int64_t> counts) {
   const Framing framing = framing_of(given);
-  nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   for (size_t index = 0; index < std::min(rows.shape(0), counts.size()); ++index) {
     counts(index) = 0;
     each_field(row_of(data, rows, index), framing, [&](std::string_view) { ++counts(index); });
@@ -65,7 +65,7 @@ void survey_fields(Data data, Table rows, nb::handle given, nb::handle spelled, 
   const Framing framing = framing_of(given);
   const Spelling spelling{nb::cast<Words>(spelled[0]), nb::cast<Words>(spelled[1]), character_of(spelled[2]),
                           character_of(spelled[3])};
-  nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   std::vector<uint32_t> own(kinds.size());
   for (size_t index = 0; index < rows.shape(0); ++index) {
     size_t count = 0;
@@ -95,7 +95,7 @@ bool parse_number_rows(Data data, Table rows, nb::handle given, nb::list describ
       throw std::invalid_argument("a column does not fit the rows");
     }
   }
-  nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   std::vector<std::string_view> texts(count);
   for (size_t index = 0; index < count; ++index) texts[index] = row_of(data, rows, index);
   return parse_numbers(texts, framing, columns);
@@ -106,7 +106,7 @@ bool parse_number_rows(Data data, Table rows, nb::handle given, nb::list describ
 void bind_text(nb::module_& module) {
   module.def("find_text_rows", &find_text_rows);
   module.def("count_json_keys", [](Data data) {
-    nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     return count_keys(text_of(data));
   });
   module.def("split_fields", &split_fields);

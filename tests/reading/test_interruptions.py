@@ -41,19 +41,20 @@ def test_parent_and_fork_both_finish_the_pass(tmp_path, options):
     assert child == parent and child.startswith("True")
 
 
-def test_exit_is_quiet_while_a_daemon_thread_holds_a_reader(tmp_path):
-    write_dataset(ids_alone(4000), tmp_path)
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_exit_is_quiet_while_a_daemon_thread_has_a_reader(tmp_path, is_busy):
+    write_dataset(ids_alone(400_000), tmp_path)
     script = """
         def hold():
-            for _ in make_batch_reader(path, 10):
+            for _ in make_batch_reader(path, 400_000, num_epochs=None, reader_pool_type="dummy"):
                 began.set()
-                threading.Event().wait()
+                threading.Event().wait(0 if is_busy else None)
 
         began = threading.Event()
         threading.Thread(target=hold, daemon=True).start()
         began.wait()
     """
-    done = run(script, path=str(tmp_path))
+    done = run(script, path=str(tmp_path), is_busy=is_busy)
     assert (done.returncode, done.stderr) == (0, "")
 
 
