@@ -1,4 +1,4 @@
-"""Tables of awkward shapes, written on this machine. The peers check no value and write no checksums."""
+"""Tables of awkward shapes, written on this machine. The peers write no checksums and do not sync."""
 
 import shutil
 import time
@@ -82,14 +82,16 @@ class Job:
 
 
 JOBS = {
-    "columns": Job("1,000 columns", shapes.COLUMNS),
+    "columns": Job("1,000 columns", shapes.COLUMNS, peers=("polars",)),
     "texts": Job("long text", shapes.TEXTS),
     "categories": Job("short text", shapes.CATEGORIES),
     "tokens": Job("token lists", shapes.TOKENS),
-    "nulls": Job("nulls", shapes.NULLS),
+    "nulls": Job("nulls", shapes.NULLS, peers=("polars",)),
     "blobs": Job("4 MB cells", shapes.BLOBS),
     "dicts": Job("a list of dicts", shapes.NARROW, as_dicts),
-    "folders": Job("1,000 partition values", shapes.NARROW, with_folders, (("partition_by", "folder"),)),
+    "folders": Job(
+        "1,000 partition values", shapes.NARROW, with_folders, (("partition_by", "folder"),), ("polars",)
+    ),
     "dask-shuffle": Job(
         "Dask, 50 partitions shuffled", shapes.NARROW, on_dask, (("shuffle", True),), ("dask",)
     ),
@@ -132,4 +134,5 @@ WORKLOAD = Workload(
         Target(name, [f"{name}-{peer}" for peer in job.peers], 2, label=job.label, charted=False)
         for name, job in JOBS.items()
     ],
+    passes=2,
 )
