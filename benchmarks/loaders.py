@@ -124,7 +124,11 @@ def ray_blocks(source: Source, convert: Callable[[Any], Any]) -> Iterable[Any]:
 
 def ray(job: Job, source: Source) -> Iterator[Batch]:
     def collate(table: Any) -> Any:
-        return {name: np.asarray(each) for name, each in job.collate(table["record"].to_pylist()).items()}
+        records = table["record"].combine_chunks()
+        if job.collate is packed.joined:  # Arrow holds them joined already.
+            shape = len(records), packed.row_type(job.kind).itemsize
+            return {"rows": np.ndarray(shape, np.uint8, records.buffers()[2])}
+        return {name: np.asarray(each) for name, each in job.collate(records.to_pylist()).items()}
 
     for block in ray_blocks(source, collate):
         yield from split_into_tensors(job.columns(block), job.batch_size)

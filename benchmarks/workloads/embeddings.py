@@ -64,7 +64,7 @@ LOADERS = loaders.on_records(
     loaders.Job("embeddings", BATCH_SIZE, buffer_rows=10_000),
     {
         "mosaic": 30_000,
-        "litdata": 200_000,
+        "litdata": 60_000,
         "webdataset": 20_000,
         "grain": 30_000,
         "ray": 200_000,

@@ -93,7 +93,7 @@ def petastorm_peer(name: str, title: str, buffer_rows: int, note: str) -> Conten
 LOADERS = [
     *loaders.on_records(
         loaders.Job("clicks", BATCH_SIZE, buffer_rows=100_000),
-        {"mosaic": 40_000, "litdata": 400_000, "webdataset": 24_000, "grain": 40_000, "tf.data": 1_000_000},
+        {"mosaic": 40_000, "litdata": 200_000, "webdataset": 24_000, "grain": 40_000, "tf.data": 1_000_000},
         "a row is one string of bytes",
     ),
     loaders.peer("ray", "Ray Data", "ray", ray, parquet_files, "mixes one file at a time"),
