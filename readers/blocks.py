@@ -114,7 +114,7 @@ SKIPPED = object()
 def as_batches(block: Block) -> list[Any]:
     bounds = list(map(slice, accumulate(block.sizes, initial=0), accumulate(block.sizes)))
     cutters = (
-        column.__getitem__ if isinstance(column, np.ndarray) else partial(rows_of, column)
+        column.__getitem__ if type(column) is np.ndarray else partial(rows_of, column)
         for column in block.columns.values()
     )
     return _records(block, [map(cut, bounds) for cut in cutters])
@@ -154,6 +154,10 @@ def rows_with_holes(column: np.ndarray) -> np.ndarray:
 
 def rows_of(column: Any, rows: Any) -> Any:
     """`column[rows]`. A CSR matrix is cut here, since SciPy's own slice looks at each entry's column."""
+    if isinstance(column, np.ma.MaskedArray):
+        # Only these rows decide whether they are masked, since the length of a block depends on timing.
+        data, mask = np.asarray(column)[rows], np.ma.getmaskarray(column)[rows]
+        return np.ma.MaskedArray(data, mask) if np.count_nonzero(mask) else data
     if isinstance(column, np.ndarray) or not isinstance(rows, slice):
         return column[rows]
     start, stop, _ = rows.indices(column.shape[0])

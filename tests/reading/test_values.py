@@ -137,3 +137,11 @@ def test_pad_takes_lists_that_happen_to_have_one_length(tmp_path):
     (batch,) = make_batch_reader(tmp_path, shuffle=False, pad={"tokens": 0})
     assert batch.tokens.tolist() == [[1, 2], [0, 0], [3, 4]]
     assert batch.tokens_length.tolist() == [2, None, 2]
+
+
+def test_only_a_batch_with_a_null_is_masked(tmp_path):
+    values = [None if number % 70 == 0 else number for number in range(3000)]
+    write_dataset(pa.table({"x": values}), tmp_path)
+    for number, batch in enumerate(make_batch_reader(tmp_path, 10, shuffle=False)):
+        assert batch.x.tolist() == values[10 * number :][:10]
+        assert np.ma.isMaskedArray(batch.x) == (number % 7 == 0)
