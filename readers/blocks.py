@@ -157,7 +157,8 @@ def rows_of(column: Any, rows: Any) -> Any:
     if isinstance(column, np.ma.MaskedArray):
         # Only these rows decide whether they are masked, since the length of a block depends on timing.
         data, mask = np.asarray(column)[rows], np.ma.getmaskarray(column)[rows]
-        return np.ma.MaskedArray(data, mask) if np.count_nonzero(mask) else data
+        may_hold_null = np.count_nonzero(mask) or 0 in mask.shape[1:]  # An empty cell has nothing to mask.
+        return np.ma.MaskedArray(data, mask) if may_hold_null else data
     if isinstance(column, np.ndarray) or not isinstance(rows, slice):
         return column[rows]
     start, stop, _ = rows.indices(column.shape[0])
