@@ -34,6 +34,7 @@ def load(space: Space, name: str, maps: bool = False) -> pa.Buffer | None:
     """
     path = space.entry(name)
     try:
+        before = signature(name, os.stat(path))
         data = np.frombuffer((maps and _mapped(path)) or _read(path), np.uint8)
         status = os.stat(path)  # Afterwards, so that a change during the read is noticed.
     except (OSError, ValueError, pa.ArrowException):
@@ -45,7 +46,7 @@ def load(space: Space, name: str, maps: bool = False) -> pa.Buffer | None:
         if size < 0 or data[size:].tobytes() != _trailer(name, data[:size]):
             space.discard(name)
             return None
-        if size >= _SMALLEST_REMEMBERED:
+        if size >= _SMALLEST_REMEMBERED and before == current:  # Else what was checked is already gone.
             with _checked_lock:
                 _checked[current] = True
     return pa.py_buffer(data).slice(0, size)

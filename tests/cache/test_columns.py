@@ -6,6 +6,7 @@ from caching import entries_in, flip, ids_of, read, write_table
 from strategies import assert_same_column, random_dataset
 
 from unischema_io import col, make_batch_reader, write_dataset
+from unischema_io.readers.cache import entries
 
 
 @pytest.fixture
@@ -138,6 +139,24 @@ def test_entries_may_be_cut_short_between_the_epochs_of_a_pass(tmp_path, cache, 
         for entry in entries_in(cache):
             os.truncate(entry, 100)
         assert [blob for batch in [*batches, *reader] for blob in batch.blob] == expected
+
+
+def test_an_entry_cut_just_after_it_was_read_is_not_trusted(tmp_path, cache, monkeypatch):
+    file = write_table(tmp_path / "data.parquet", rows=100, group=100, width=3000)
+
+    def blobs():
+        return [blob for batch in read(file, 10, cache_location=cache)[0] for blob in batch["blob"]]
+
+    def read_and_cut(path, plain=entries._read):
+        content = plain(path)
+        os.truncate(path, 100)
+        return content
+
+    expected = blobs()
+    with monkeypatch.context() as patch:
+        patch.setattr(entries, "_read", read_and_cut)
+        assert blobs() == expected
+    assert blobs() == expected
 
 
 @pytest.mark.parametrize(
