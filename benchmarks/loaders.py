@@ -65,7 +65,9 @@ def mosaic(job: Job, url: str) -> tuple[Any, Any, Any]:
 def litdata(job: Job, url: str) -> tuple[Any, Any, Any]:
     from litdata import StreamingDataLoader, StreamingDataset
 
-    return StreamingDataLoader, StreamingDataset(url, shuffle=True), bytes
+    # It takes photos one at a time by itself only where its own decoder is used.
+    dataset = StreamingDataset(url, shuffle=True, batch_decode=0 if job.kind == "photos" else "auto")
+    return StreamingDataLoader, dataset, bytes
 
 
 @_on_workers
