@@ -12,6 +12,7 @@ import numpy as np
 from unischema_io.named_tuples import record_type
 
 _LATE_VIEWS, _FEWEST_LATE_STEPS = 2048, 32
+_FEWEST_MASKED_STEPS = 512  # To cut a masked array takes as long as to make 300 cells.
 
 
 class Deferred(NamedTuple):
@@ -84,7 +85,9 @@ class LateItems:
         return len(self.block.sizes)
 
     def portions(self) -> Iterator[list[Any]]:
-        steps = max(_FEWEST_LATE_STEPS, _LATE_VIEWS // max(len(self.block.columns), 1))
+        columns = self.block.columns.values()
+        fewest = _FEWEST_MASKED_STEPS if any(map(np.ma.isMaskedArray, columns)) else _FEWEST_LATE_STEPS
+        steps = max(fewest, _LATE_VIEWS // max(len(columns), 1))
         return map(self.convert, self.block.steps(steps) if len(self) > steps else [self.block])
 
 
@@ -138,7 +141,7 @@ def lazy_cells(column: Any) -> Iterable[Any]:
     if isinstance(column, np.ma.MaskedArray):
         mask = np.ma.getmaskarray(column)
         if column.ndim == 1:
-            return map(getitem, zip(column.data, repeat(None)), mask.tolist())
+            return map(getitem, zip(np.asarray(column), repeat(None)), mask.tolist())
         found = list(column.data)
         for row in rows_with_holes(column).tolist():
             found[row] = None if mask[row].all() else column[row]
