@@ -69,7 +69,7 @@ class WindowRows:
         """The windows of each piece. The first use reads the timestamps."""
         catalog, rows = self._catalog, self._selection.counts
         stamps = self._selection.of_columns([catalog.schema.as_arrow_schema().field(self._stamp.name)])
-        is_first = (np.diff(catalog.file_of) != 0) | (np.diff(catalog.index_in_file) != 1)
+        is_first = _begins_a_series(catalog)
         edges = [0, *(np.flatnonzero(is_first | self._ngram.within_row_groups) + 1).tolist(), len(rows)]
         counts = np.zeros(len(rows), np.int64)
 
@@ -139,3 +139,18 @@ class WindowRows:
                 yield batch
             if not wanted:
                 return
+
+
+def _begins_a_series(catalog: Catalog) -> np.ndarray:
+    """For each piece but the first. A series is a file, or the files into which our writer cut one."""
+    continues = np.array(
+        [
+            bool(listing.manifest and place and listing.manifest.continues(listing.files[place - 1], file))
+            for listing in catalog.listings
+            for place, file in enumerate(listing.files)
+        ],
+        bool,
+    )
+    steps = np.diff(catalog.file_of)
+    is_joined = (steps == 0) | ((steps == 1) & continues[catalog.file_of[1:]])
+    return ~is_joined | (np.diff(catalog.first_row_id) != catalog.rows[:-1])

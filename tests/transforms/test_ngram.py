@@ -214,3 +214,15 @@ def test_bad_arguments(numbers):
             NGram(*arguments)
     with pytest.raises(SchemaError, match="one number or time"):
         make_reader(numbers, schema_fields=NGram({0: ["id"]}, 1, "name"))
+
+
+@pytest.mark.parametrize("as_rows", [False, True])
+def test_the_writers_own_cuts_lose_no_window(tmp_path, monkeypatch, as_rows):
+    monkeypatch.setattr("unischema_io.writing.files.FILE_BYTES", 4000)
+    monkeypatch.setattr("unischema_io.writing.local._RANGE_BYTES", 12_000)
+    for ids in (np.arange(2000), np.arange(2000, 2100)):
+        data = ({"id": each, "x": each} for each in ids) if as_rows else {"id": ids, "x": ids}
+        write_dataset(data, tmp_path, mode="append", row_group_size_mb=0.002)
+    assert len(list(tmp_path.glob("*.parquet"))) > 4
+    windows = [(window[0].id, window[1].id) for window in make_reader(tmp_path, schema_fields=PAIRS)]
+    assert sorted(windows) == [(start, start + 1) for start in range(2099) if start != 1999]

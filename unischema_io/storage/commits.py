@@ -31,6 +31,7 @@ class Entry:
     adopted: tuple[str, int] | None = None
     # By extension, the CRC-32 of a file beside it.
     companions: Mapping[str, int] = field(default_factory=dict)
+    continues: bool = False  # Its rows go on from the entry before: the writer chose the cut, not the user.
 
     def companions_of(self, path: str) -> dict[str, int]:
         """By their paths, given the file's own."""
@@ -77,6 +78,7 @@ class Commit:
                 | ({"partition": entry.partition} if entry.partition else {})
                 | ({"adopted": entry.adopted} if entry.adopted else {})
                 | ({"companions": entry.companions} if entry.companions else {})
+                | ({"continues": True} if entry.continues else {})
                 for entry in self.entries
             ],
             "piece_table": self.piece_file and vars(self.piece_file),
@@ -139,7 +141,8 @@ def _parse_entry(file: dict[str, Any], layouts: list[tuple[str, ...]]) -> Entry:
     columns = layouts[_count(file["columns"])]
     companions = {_inside(extension): _count(crc) for extension, crc in file.get("companions", {}).items()}
     size, pieces = _count(file["size"]), _count(file["pieces"])
-    return Entry(_inside(file["path"]), size, pieces, columns, partition, adopted, companions)
+    continues = file.get("continues") is True
+    return Entry(_inside(file["path"]), size, pieces, columns, partition, adopted, companions, continues)
 
 
 def _typed(value: Any, kind: type[T]) -> T:

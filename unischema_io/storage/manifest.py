@@ -55,6 +55,11 @@ class Manifest:
     def schema(self) -> Unischema:
         return Unischema.from_json(self.description.schema)
 
+    def continues(self, before: DataFile, file: DataFile) -> bool:
+        """Whether the writer cut one run of rows between these files."""
+        place = self.position.get(file.path, 0)
+        return bool(place and self.entries[place].continues and self.files[place - 1].path == before.path)
+
     def read_pieces(self, store: Store, files: Sequence[DataFile], columns: Sequence[str] | None) -> pa.Table:
         """The pieces of these files, in their order, with a column `file` that indexes `files`.
 

@@ -199,7 +199,7 @@ class FileSeries:
             checksums[extension] = zlib.crc32(content)
             self._attempt.write_companion(file.path, extension, content)
         described = file.path, size, len(file.pieces), self._attempt.columns, self._partition
-        self.entries.append(Entry(*described, companions=checksums))
+        self.entries.append(Entry(*described, companions=checksums, continues=bool(self.entries)))
         self.pieces += [
             piece | {"locator": locator} for piece, locator in zip(file.pieces, locators, strict=True)
         ]

@@ -1,6 +1,7 @@
 """The engine that writes in this process."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, pairwise, takewhile
 from typing import Any
 
@@ -143,7 +144,9 @@ class LocalEngine:
         def write(index: int, rows: slice) -> PartitionResult:
             part = Columns({name: cells[rows] for name, cells in columns.items()})
             batches = advancing(encode_batches(task.schema, [part], first_row=rows.start), advance)
-            return write_encoded(task, takewhile(lambda _: not has_failed, batches), index)
+            result = write_encoded(task, takewhile(lambda _: not has_failed, batches), index)
+            entries = [replace(entry, continues=entry.continues or index > 0) for entry in result.entries]
+            return replace(result, entries=entries)
 
         with Threads(min(usable_cores(), _MOST_FILES_AT_ONCE), "unischema-io-write") as pool:
             try:
