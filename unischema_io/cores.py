@@ -1,6 +1,7 @@
 """How much may run at once, and running that much."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -52,3 +53,12 @@ def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int) -> Itera
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+# In CPython 3.11, two threads in `ast.parse` at once can raise SystemError.
+parsing_python = threading.RLock()
+os.register_at_fork(
+    before=parsing_python.acquire,
+    after_in_parent=parsing_python.release,
+    after_in_child=parsing_python.release,
+)

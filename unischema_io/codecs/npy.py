@@ -18,6 +18,7 @@ from unischema_io.codecs.exact import exactly
 from unischema_io.codecs.faults import each_cell, renumbered, show
 from unischema_io.codecs.nesting import as_array, flatten, wrong_shape
 from unischema_io.codecs.types import is_bytes, spark_type_of
+from unischema_io.cores import parsing_python
 from unischema_io.errors import CellError
 from unischema_io.fields import UnischemaField, shape_fits
 
@@ -136,9 +137,10 @@ def _as_strings(field: UnischemaField, cell: Any) -> np.ndarray:
 @lru_cache(maxsize=4096)
 def _parse(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
     stream = io.BytesIO(header)
-    if np.lib.format.read_magic(stream) == (1, 0):
-        return np.lib.format.read_array_header_1_0(stream)
-    return np.lib.format.read_array_header_2_0(stream)
+    with parsing_python:
+        if np.lib.format.read_magic(stream) == (1, 0):
+            return np.lib.format.read_array_header_1_0(stream)
+        return np.lib.format.read_array_header_2_0(stream)
 
 
 def _layout(field: UnischemaField, file: np.ndarray) -> tuple[int, tuple[int, ...], bool, np.dtype]:

@@ -20,6 +20,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from unischema_io.cores import parsing_python
+
 MAX_DEPTH = 100
 PLAIN = (type(None), bool, int, float, complex, str, bytes)
 _PYTHONS_MEMBER = re.compile(r"_.*_|_abc_impl|_is_protocol")
@@ -169,7 +171,8 @@ def _source(code: CodeType) -> str | None:
     """The text of just this function, without the rest of its line. None if it cannot be singled out."""
     text = "".join(linecache.getlines(inspect.getfile(code)))
     try:
-        nodes = list(ast.walk(ast.parse(text)))
+        with parsing_python:
+            nodes = list(ast.walk(ast.parse(text)))
     except SyntaxError:
         return None
     found = [

@@ -25,7 +25,7 @@ _SMALLEST_MEAN_LIST = 64  # Bytes. The table would add too much to shorter ones.
 
 def plain_lists(column: pa.Array) -> tuple[np.ndarray, np.ndarray] | None:
     """The lengths and the items' bytes, for a column that is worth a table."""
-    if not isinstance(column, pa.ListArray) or column.type.value_type not in _ITEMS or column.null_count:
+    if not pa.types.is_list(column.type) or column.type.value_type not in _ITEMS or column.null_count:
         return None
     lengths, items = unnest(column)
     data = arrays.view(items, np.uint8, (items.type.byte_width,)).reshape(-1)
