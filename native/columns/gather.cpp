@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "columns/batches.h"
+#include "columns/panes.h"
 
 namespace unischema {
 namespace {
@@ -30,6 +31,7 @@ struct Picks {
 };
 
 constexpr int64_t kBits = -1;  // The width of a boolean.
+constexpr size_t kCachedBytes = 1 << 21, kBytesAhead = 1024;
 constexpr size_t kAhead = 16;  // Picks are scattered, so memory is asked for this many picks early.
 
 // A column of one batch. `cells` holds its values, or offsets into `items`.
@@ -76,6 +78,8 @@ class Column {
     pack(out_.validity.data, picks, &Source::validity);
     if (width_ == kBits) return pack(out_.cells.data, picks, &Source::bits);
     if (is_variable_) return measure(picks);
+    const bool is_aligned = (width_ | reinterpret_cast<uintptr_t>(out_.cells.data)) % panes::kLine == 0;
+    if (is_aligned && picks.count * width_ > kCachedBytes) return stream_cells(picks);
     for (size_t i = 0; i < picks.count; ++i) {
       if (i + kAhead < picks.count) __builtin_prefetch(cell(picks, i + kAhead, width_));
       std::memcpy(out_.cells.data + i * width_, cell(picks, i, width_), width_);
@@ -112,6 +116,22 @@ class Column {
     source.items = buffer_of(items, 1, 0);
     source.cells =
         is_variable_ ? buffer_of(column, 1, sizeof(int64_t)) : source.items + column.offset * width_;
+  }
+
+  // While a cell is copied the next is fetched, since the processor cannot foresee where that lies.
+  void stream_cells(Picks picks) {
+    using Line = panes::Shape<panes::kVector, 1>;
+    const size_t width = width_, ahead = 1 + kBytesAhead / width;
+    uint8_t* to = out_.cells.data;
+    for (size_t i = 0; i < picks.count; ++i, to += width) {
+      const uint8_t *from = cell(picks, i, width),
+                    *next = cell(picks, std::min(i + ahead, picks.count - 1), width);
+      for (size_t at = 0; at < width; at += panes::kLine) {
+        __builtin_prefetch(next + at, 0, 2);
+        Line::write_burst(to + at, from + at);
+      }
+    }
+    panes::finish_writes();
   }
 
   void pack(uint8_t* out, Picks picks, Validity Source::* bits) const {

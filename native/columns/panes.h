@@ -16,6 +16,13 @@ constexpr size_t kVector = 16, kLine = 64;
 using Words = uint32_t __attribute__((vector_size(kVector)));
 using Longs = uint64_t __attribute__((vector_size(kVector)));
 
+// Makes what was written past the cache visible to other threads.
+inline void finish_writes() {
+#ifdef __SSE2__
+  _mm_sfence();
+#endif
+}
+
 // A pane of `Count` columns, each `Width` bytes wide. Either there is one, or they fill a vector.
 template <size_t Width, size_t Count>
 struct Shape {
@@ -81,16 +88,15 @@ struct Shape {
     for (; row < rows; ++row) {
       for (size_t c = 0; c < Count; ++c) std::memcpy(columns[c] + row * Width, cell(row) + c * Width, Width);
     }
-#ifdef __SSE2__
-    _mm_sfence();
-#endif
+    finish_writes();
   }
 
   // Written past the cache, a whole line need not first be fetched, which halves the traffic to memory.
   [[gnu::always_inline]] static void write_burst(uint8_t* to, const uint8_t* from) {
 #ifdef __SSE2__
     for (size_t i = 0; i < kBurst / kVector; ++i) {
-      _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i, reinterpret_cast<const __m128i*>(from)[i]);
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i,
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from) + i));
     }
 #else
     std::memcpy(to, from, kBurst);

@@ -79,3 +79,12 @@ def test_our_plain_columns_are_read_without_decoding(tmp_path, monkeypatch, rows
         batch = next(make_batch_reader(tmp_path, rows, shuffle=False, schema_fields=names))
         for name in names:
             np.testing.assert_array_equal(batch[name], columns[name], strict=True)
+
+
+@pytest.mark.parametrize("width", [64, 3072, 3076])
+def test_many_wide_cells_are_gathered_from_any_address(width):
+    rng, rows = np.random.default_rng(width), 2**22 // width
+    data = pa.py_buffer(rng.bytes(100 * width + 3))[3:]
+    batch = pa.record_batch([pa.Array.from_buffers(pa.binary(width), 100, [None, data])], ["x"])
+    picks = rng.integers(0, 100, rows)
+    assert Gatherer([batch]).take(np.zeros(rows, np.int32), picks).equals(batch.take(picks))
