@@ -115,4 +115,5 @@ WORKLOAD = Workload(
         Target("ours-global", ["lance"], 10, label="global shuffle, against Lance"),
         Target("ours", ["petastorm"], label="against Petastorm", charted=False),
     ],
+    passes=5,
 )

@@ -339,6 +339,6 @@ WORKLOAD = Workload(
     "Interfaces",
     shapes.checked_epoch,
     [each for name, duel in DUELS.items() for each in contenders(name, duel)],
-    [Target(name, [f"{name}-peer"], 2, label=duel.label, charted=False) for name, duel in DUELS.items()],
+    [Target(name, [f"{name}-peer"], 2, label=duel.label) for name, duel in DUELS.items()],
     passes=2,
 )

@@ -77,6 +77,6 @@ for label, run, dataset in [("JPEG", jpeg.ours, PHOTOS.dataset), ("table", table
             Contender(f"{name}-local", job, local, "ours", OURS, title="the local disk"),
         ]
         words = label + f", {epochs} epochs" * (epochs > 1)
-        targets.append(Target(f"{name}-s3", [f"{name}-local"], 0.8, limit="", label=words, charted=False))
+        targets.append(Target(f"{name}-s3", [f"{name}-local"], 0.8, limit="", label=words))
 
 WORKLOAD = Workload("Object store", less_the_servers_cpu, contenders, targets)

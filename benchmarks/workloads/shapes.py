@@ -131,7 +131,7 @@ def workload() -> Workload:
             entries.insert(0, (name, job.shape.dataset, 2, job.label))
         for entry, source, ratio, label in entries:
             contenders.append(Contender(entry, partial(ours, job), source, "ours", ["unischema_io"]))
-            targets.append(Target(entry, [peer.name for peer in peers], ratio, label=label, charted=False))
+            targets.append(Target(entry, [peer.name for peer in peers], ratio, label=label))
         contenders += peers
     return Workload("Shapes", checked_epoch, contenders, targets)
 

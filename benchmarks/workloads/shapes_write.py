@@ -131,7 +131,7 @@ WORKLOAD = Workload(
     whole_write,
     [each for name, job in JOBS.items() for each in contenders(name, job)],
     [
-        Target(name, [f"{name}-{peer}" for peer in job.peers], 2, label=job.label, charted=False)
+        Target(name, [f"{name}-{peer}" for peer in job.peers], 2, label=job.label)
         for name, job in JOBS.items()
     ],
     passes=2,

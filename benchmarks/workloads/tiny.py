@@ -51,6 +51,6 @@ WORKLOAD = Workload(
     "Tiny input",
     own_measure,
     [each for both in PAIRS.values() for each in both],
-    [Target(ours.name, [peer.name], 1, label=label, charted=False) for label, (ours, peer) in PAIRS.items()],
+    [Target(ours.name, [peer.name], 1, label=label) for label, (ours, peer) in PAIRS.items()],
     passes=5,
 )
