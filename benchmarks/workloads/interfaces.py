@@ -271,12 +271,18 @@ def text_format(label: str, job: Job, format: str) -> Duel:
     return Duel(label, job.shape, partial(shapes.ours, job), partial(polars_text_file, job), source)
 
 
+def decimals(random: np.random.Generator, rows: int) -> dict[str, np.ndarray]:
+    """Doubles, since that is what a reader makes of numbers in text."""
+    return {f"f{place}": random.random(rows).round(6) for place in range(1000)}
+
+
 def torch_duel(job: Job) -> Duel:
     ours, peer = partial(our_tensors, job), partial(polars_tensors, job)
     return Duel(f"torch, {job.label}", job.shape, ours, peer, needs=["torch"])
 
 
 FEWER_TOKENS = replace(JOBS["tokens"], shape=inputs.TOKENS.tenth())
+WIDE_TEXT = replace(COLUMNS, shape=inputs.Shape("decimals", decimals, 3200, 1))
 DUELS = {
     "rows-columns": Duel("rows of 1,000 columns", inputs.COLUMNS.tenth(), our_rows, polars_rows),
     "rows-tokens": Duel("rows of token lists", inputs.TOKENS.tenth(), our_rows, polars_rows),
@@ -318,6 +324,8 @@ DUELS = {
     ),
     "csv": text_format("CSV, short text", JOBS["categories"], "csv"),
     "jsonl": text_format("JSON lines, token lists", FEWER_TOKENS, "jsonl"),
+    "csv-columns": text_format("CSV, 1,000 columns", WIDE_TEXT, "csv"),
+    "jsonl-columns": text_format("JSON lines, 1,000 columns", WIDE_TEXT, "jsonl"),
 }
 
 

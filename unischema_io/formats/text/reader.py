@@ -247,7 +247,7 @@ def infinite_rows(values: pa.Array) -> list[int]:
     """pyarrow turns a number that is too large for its type into infinity."""
     if not pa.types.is_floating(values.type):
         return []
-    rows = np.flatnonzero(np.isinf(arrays.view(values, f"f{values.type.byte_width}"))).tolist()
+    rows = np.isinf(arrays.view(values, f"f{values.type.byte_width}")).nonzero()[0].tolist()
     return [row for row in rows if values[row].is_valid]
 
 
