@@ -172,7 +172,8 @@ def rows_of(column: Any, rows: Any) -> Any:
 
 
 def _records(block: Block, values: Iterable[Iterable[Any]]) -> list[Any]:
-    records = list(map(partial(tuple.__new__, record_type(tuple(block.columns))), zip(*values, strict=True)))
+    rows = zip(*values, strict=True) if block.columns else [()] * len(block.sizes)
+    records = list(map(partial(tuple.__new__, record_type(tuple(block.columns))), rows))
     if block.padding and records:
         records[-1]._padding = block.padding
     return records
