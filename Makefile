@@ -45,17 +45,17 @@ demo: build $(DONE)/extra-demo $(NEEDS_$(ENGINE))
 	@$(BIN)/python examples/digits.py --engine $(ENGINE)
 
 test: java chromium build $(DONE)/extra-test
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
-	$(if $(filter-out --durations%,$(ARGS)),,$(MAKE) test-oldest)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --durations=15 $(ARGS)
+	$(if $(ARGS),,$(MAKE) test-oldest)
 
 # MXNet's tests and a quick part of the others, on the oldest dependencies. `test` includes it unless ARGS chooses.
 test-oldest: build $(DONE)/extra-test
 	$(BIN)/python tests/oldest.py
 	build/venv-mxnet/bin/python -m pytest -W ignore::DeprecationWarning $(OLDEST_TESTS) $(ARGS)
 
-# Follows docs/installation.md in a clone of the last commit, with a new environment for each way to install.
+# Runs the blocks of the docs that install or call make, in a clone of the last commit and in new environments.
 test-install: $(DONE)/packaging
-	$(BIN)/python -m pytest --noconftest --durations=3 tests/installation/check_installs.py $(ARGS)
+	$(BIN)/python -m pytest --noconftest --durations=6 tests/installation/check_installs.py $(ARGS)
 
 docs: $(DONE)/extra-docs
 	$(BIN)/python scripts/api_reference.py > build/api.md

@@ -9,19 +9,12 @@ from pathlib import Path
 
 import pytest
 from clusters import QUICK_JVM, cluster_environment
-from doc_blocks import ROOT, blocks_of
+from doc_blocks import PAGES, ROOT, blocks_of, code_of
 from format_samples import png
-
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
-COMPILES = ROOT / "docs" / "installation.md"  # `make test-install` follows this one.
-
-
-def code_of(page, language):
-    return "\n".join(block.code for block in blocks_of(page) if block.language == language)
 
 
 def pages_with(language):
-    pages = [page for page in PAGES if code_of(page, language) and page != COMPILES]
+    pages = [page for page in PAGES if code_of(page, language)]
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
@@ -61,12 +54,9 @@ def users_files(tmp_path):
 @pages_with("sh")
 def test_the_commands_run(page, users_files, request):
     script = code_of(page, "sh")
-    # These targets would run this test again, or for many minutes. They must exist, and CI runs their parts.
-    dry_make = 'make() { command make --dry-run -C "$CLONE" "$@"; }\n'
     run(
-        ["bash", "-euc", dry_make + script],
+        ["bash", "-euc", script],
         users_files,
-        CLONE=str(ROOT),
         DATA=str(users_files),
         MASTER="local[2]",
         SCHEDULER=request.getfixturevalue("dask_address") if "$SCHEDULER" in script else "",

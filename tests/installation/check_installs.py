@@ -1,4 +1,4 @@
-"""Follows docs/installation.md in a clone of the last commit. It compiles, so `make test-install` runs it."""
+"""Follows the blocks of the docs that install or call `make`, most in a fresh clone of the last commit."""
 
 import os
 import subprocess
@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from doc_blocks import ROOT, blocks_of
+from doc_blocks import PAGES, ROOT, blocks_of, code_of
 
-BLOCKS = [block.code for block in blocks_of(ROOT / "docs" / "installation.md")]
+BLOCKS = [block.code for page in PAGES for block in blocks_of(page) if block.installs]
 WAYS = {"git": "git+file", "wheel": "dist/*.whl", "sdist": "dist/*.tar.gz"}
 
 
@@ -45,9 +45,31 @@ def clone(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def packaged(clone):
-    (clone / ".venv").symlink_to(ROOT / ".venv")  # It has the same tools, from the same rule.
-    (clone / ".git" / "info" / "exclude").write_text(".venv")
     succeeds(shell(block_with("make dist"), clone))
+
+
+def test_a_new_user_can_follow_the_readme(clone):
+    demo, tests = (line.partition("#")[0].strip() for line in block_with("make demo").splitlines())
+    assert tests in (ROOT / ".ci" / "run").read_text().splitlines(), "CI must run the README's test command."
+
+    assert "\naccuracy 0.9" in succeeds(shell(demo, clone, sys.base_prefix))
+    printed = succeeds(
+        shell('.venv/bin/python -c "$CODE"', clone, CODE=code_of(clone / "README.md", "python"))
+    )
+    assert "torch.Size([64, 768])" in printed
+    assert succeeds(shell("git status --porcelain", clone)) == ""
+
+
+def test_a_small_benchmark_runs_and_publishes_nothing():
+    """In this checkout, which has the tests' packages already."""
+    published = [ROOT / "docs" / "benchmarks.md", *(ROOT / "build" / "bench" / "results").glob("*.json")]
+    before = list(map(Path.read_bytes, published))
+    small = "--only ours-same-files,pyarrow --scale 0.01 --passes 1"
+
+    printed = succeeds(shell(block_with("make bench"), ROOT, ARGS=small))
+
+    assert printed.count("| Table: on the peers' own files ") == 2
+    assert list(map(Path.read_bytes, published)) == before
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -76,5 +98,6 @@ def test_cibuildwheel_accepts_its_settings(platform, tag, clone):
     assert [line.split("_")[0] for line in listed.split()] == [f"cp3{minor}-{tag}" for minor in range(10, 15)]
 
 
-def test_every_block_of_the_page_is_followed():
-    assert sorted(map(block_with, [*WAYS.values(), "system-packages", "make dist"])) == sorted(BLOCKS)
+def test_every_such_block_is_followed():
+    followed = [*WAYS.values(), "system-packages", "make dist", "make demo", "make bench"]
+    assert sorted(map(block_with, followed)) == sorted(BLOCKS)
