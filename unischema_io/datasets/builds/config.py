@@ -82,6 +82,8 @@ def load_config(given: Any, **overrides: Any) -> Config:
     for key in ("format_options", "datamap", "process_args", "preprocessor_kwargs"):
         if not isinstance(found.setdefault(key, {}), Mapping):
             raise ConfigError(f"{key} must map names to values, but is {found[key]!r:.80}.")
+    if not all(isinstance(name, str) for name in found["datamap"].values()):
+        raise ConfigError(f"datamap must map keys to the names of features, but is {found['datamap']!r:.80}.")
     if not isinstance(found.setdefault("rewrite_existing", False), bool):
         raise ConfigError(f"rewrite_existing must be true or false, but is {found['rewrite_existing']!r}.")
     format = found.get("dataset_format")
