@@ -144,30 +144,52 @@ def test_an_index_changes_only_the_cost(tmp_path, small_spans, without, monkeypa
     assert [row.label for row in read_rows(path, decode=False)] == list(range(400))
 
 
+def with_spans_of(size, monkeypatch):
+    monkeypatch.setattr(listing, "_SAMPLE_ROWS", 4)
+    for module in (scanning, listing):
+        monkeypatch.setattr(module, "SPAN_BYTES", size)
+
+
 def sized(number, extra=0):
-    return frame(record(number, blob={"bytes": {"values": [bytes(1000 + extra)]}}))
+    return frame(record(number, x=[0.5] * (250 + extra // 4)))
 
 
 @pytest.mark.parametrize("extras", [{}, {20: 4}, {10: 8, 30: -8}], ids=["even", "one longer", "even in sum"])
 @pytest.mark.parametrize("span", [1100, 4096])
 def test_records_of_one_size_change_only_the_cost(tmp_path, monkeypatch, extras, span):
-    for module in (scanning, listing):
-        monkeypatch.setattr(module, "SPAN_BYTES", span)
+    with_spans_of(span, monkeypatch)
     path = saved(tmp_path / "a.pbr", [sized(n, extras.get(n, 0)) for n in range(41)])
     scanned = open_catalog(path, format_options={"full_scan": True})
     if not extras:
         monkeypatch.setattr(scanning.ScanningReader, "scan_spans", None)
     assert open_catalog(path).rows.tolist() == scanned.rows.tolist()
-    assert [row.label_values for row in read_rows(path)] == list(range(41))
+    found = [row.label_values for row in read_rows(path, on_bad_rows="skip")]
+    assert found == [n for n in range(41) if n not in extras]
 
 
-def test_a_record_of_twice_the_size_loses_none_silently(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "feature",
+    [
+        lambda extra: {"bytes": {"values": [bytes(1000 + extra)]}},
+        lambda extra: {"int32": {"values": [300] * extra + [1] * (2000 - extra)}},
+    ],
+    ids=["bytes", "integers"],
+)
+def test_sound_records_whose_sizes_add_up_are_read(tmp_path, monkeypatch, feature):
+    usual = frame(record(x=feature(0)))
+    longer = frame(record(x=feature(len(usual) // 2)))
+    assert 2 * len(longer) == 3 * len(usual)
+    with_spans_of(4 * len(usual), monkeypatch)
+    path = saved(tmp_path / "a.pbr", [usual] * 9 + [longer] * 2 + [usual] * 8)
+    assert sum(open_catalog(path).rows) == len(read_rows(path)) == 19
+
+
+def test_a_bad_record_of_twice_the_size_loses_none_silently(tmp_path, monkeypatch):
     width = len(sized(0))
-    for module in (scanning, listing):
-        monkeypatch.setattr(module, "SPAN_BYTES", 4 * width)
+    with_spans_of(4 * width, monkeypatch)
     path = saved(tmp_path / "a.pbr", [sized(n, width * (n == 9)) for n in range(20)])
     with pytest.raises(DecodeError, match=r"records of one size .*full_scan"):
-        read_rows(path)
+        read_rows(path, on_bad_rows="skip")
     assert len(read_rows(path, format_options={"full_scan": True})) == 20
 
 

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate
 
 import numpy as np
@@ -39,6 +39,7 @@ class FileScan:
         head, tail = store.read_ranges(file, [(0, size), (file.size - size, size)])
         self._digest = zlib.crc32(tail, zlib.crc32(head))
         self._is_compressed = is_compressed(np.frombuffer(head, np.uint8), dialect)
+        self._sample = cache(self._take_sample)
 
     def listing(self, scan_spans: ScanSpans) -> FileListing:
         """The schema is left to `settle`. `notes` has the `Findings`, and whether they are of a sample."""
@@ -86,7 +87,7 @@ class FileScan:
             source.skip(first)
         return self._span(source, rows_before or 0, surveys, stop)
 
-    def _sample(self) -> Findings:
+    def _take_sample(self) -> Findings:
         survey = RecordSurvey(True)
         records = self._records(open_stream(self._store, self._file, self._is_compressed), 0)
         records.scan(_SAMPLE_BYTES // 4, survey, _SAMPLE_BYTES, 0 if self._options.raw else _SAMPLE_ROWS)
@@ -124,10 +125,17 @@ class FileScan:
         return spans if [span[:3] for span in found] == [span[:3] for span in ends] else None
 
     def _even_cuts(self) -> Cuts:
-        """If the file is a multiple of its first record, and each span begins with a record of that size."""
+        """If the file is a multiple of its first record, and each span begins with a record of that size.
+
+        Records of other sizes could add up alike within a span, so the schema has to rule them out.
+        """
         file = self._file
         width = self._span(RangeStream(self._store, file), 0, False, stop=1).end
-        if not _LEAST_EVEN_BYTES <= width <= SPAN_BYTES or file.size % width:
+        if (
+            not _LEAST_EVEN_BYTES <= width <= SPAN_BYTES
+            or file.size % width
+            or not self._sample().fixes_the_size
+        ):
             return [], []
         bounds = np.unique(-(-np.r_[0 : file.size : SPAN_BYTES, file.size] // width))
         starts = (bounds[:-1] * width).tolist()

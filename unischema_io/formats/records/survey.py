@@ -57,6 +57,16 @@ class Findings(NamedTuple):
         forms = [form._replace(records=records) for form, records in counts.items()]
         return cls(parts[0].schema if parts else "", sum(part.records for part in parts), forms)
 
+    @property
+    def fixes_the_size(self) -> bool:
+        """Whether the schema of an exact survey leaves a record no room to grow, but in a label's varint."""
+        return bool(self.forms) and all(
+            form.records == self.records
+            and not form.is_sparse
+            and (form.type in (Type.FLOAT32, Type.FLOAT64) or (form.type, form.most[0]) == (Type.INT32, 1))
+            for form in self.forms
+        )
+
 
 class Seen(NamedTuple):
     """One feature."""
