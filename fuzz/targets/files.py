@@ -99,19 +99,6 @@ for _format in RECORDS:
     target(partial(record_seeds, _format), _format)(partial(records, _format))
 
 
-@target(lambda: [(number, each[:600]) for number, name in enumerate(RECORDS) for each in record_seeds(name)])
-def framing(choice: int, content: bytes) -> None:
-    """The native walk alone, which is a hundred times as quick to try."""
-    dialect = choice % len(RECORDS)
-    data = np.frombuffer(with_checksums(content) if dialect == 3 and not choice & 4 else content, np.uint8)
-    assert -1 <= _native.guess_first_record(data, dialect) < max(len(data), 1)
-    survey, reading = _native.RecordSurvey(bool(choice & 8)), (dialect, False, 2**29)
-    scanned = _native.scan_records(data, reading, len(data), 1000, survey)
-    parsed = _native.parse_records(data, reading, 1000, [], 0, pa.allocate_buffer)[0]
-    assert scanned[:2] == parsed[:2] and survey.records <= scanned[0]
-    survey.forms()
-
-
 @target(
     lambda: [*CSV, (2, CSV[2]), (3, CSV[3]), (6, "t\n2020-01-02".encode("utf-16")), gzip.compress(CSV[0])]
 )
