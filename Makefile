@@ -50,7 +50,7 @@ test: java chromium build $(DONE)/extra-test
 
 # MXNet's tests and a quick part of the others, on the oldest dependencies. `test` includes it unless ARGS chooses.
 test-oldest: build $(DONE)/extra-test
-	$(BIN)/python tests/oldest.py
+	$(BIN)/python -m tests.oldest
 	build/venv-mxnet/bin/python -m pytest -W ignore::DeprecationWarning $(OLDEST_TESTS) $(ARGS)
 
 # Runs the blocks of the docs that install or call make, in a clone of the last commit and in new environments.

@@ -1,5 +1,6 @@
-"""Virtual environments for the peers whose pins clash with ours, made when first needed."""
+"""Virtual environments for the peers whose pins clash with ours, made when a benchmark or test needs one."""
 
+import fcntl
 import os
 import subprocess
 import sys
@@ -36,39 +37,13 @@ class Environment:
         """The interpreter, once its packages are there."""
         if not self.packages:
             return sys.executable
-        folder = WORK / "environments" / self.name
-        python, stamp = str(folder / "bin" / "python"), folder / "installed.txt"
-        wanted = " ".join([*self.packages, *self.without_dependencies])
-        if not stamp.exists() or stamp.read_text() != wanted:
-            if not install:
-                raise Unavailable(f"the {self.name} environment is not installed")
-            print(f"Installing {self.name} into {folder}", file=sys.stderr)
-            pip = [
-                python,
-                "-m",
-                "pip",
-                "install",
-                "-q",
-                "--retries=1",
-                "-c",
-                str(CHECKOUT / "constraints.txt"),
-            ]
-            self._install_step([sys.executable, "-m", "venv", "--clear", str(folder)])
-            self._install_step([*pip, *self.packages])
-            if self.without_dependencies:
-                self._install_step([*pip, "--no-deps", *self.without_dependencies])
-            stamp.write_text(wanted)
-        return python
+        return made(WORK / "environments" / self.name, self.packages, self.without_dependencies, install)
 
     def call(self, function: Callable[..., None], *arguments: str) -> None:
         """Runs a module's function in this environment."""
         code = f"import sys; from {function.__module__} import {function.__name__} as run; run(*sys.argv[1:])"
         if complaint := run_quietly([self.python(), "-c", code, *arguments]):
             raise RuntimeError(f"{function.__name__} failed:\n{complaint}")
-
-    def _install_step(self, command: list[str]) -> None:
-        if complaint := run_quietly(command):
-            raise Unavailable(f"{self.name} could not be installed: {complaint.splitlines()[-1]}")
 
 
 class OldestEnvironment(Environment):
@@ -77,10 +52,40 @@ class OldestEnvironment(Environment):
     def python(self, install: bool = True) -> str:
         python = CHECKOUT / "build" / "venv-mxnet" / "bin" / "python"
         if install:
-            self._install_step([sys.executable, "tests/oldest.py"])
+            _install_step(python.parents[1], [sys.executable, "-m", "tests.oldest"])
         elif not python.exists():
             raise Unavailable(f"the {self.name} environment is not installed")
         return str(python)
+
+
+def made(
+    folder: Path, packages: Sequence[str], without_dependencies: Sequence[str] = (), install: bool = True
+) -> str:
+    """The interpreter of the environment in `folder`, which is made again when its packages change."""
+    python, stamp = str(folder / "bin" / "python"), folder / "installed.txt"
+    wanted = [*packages, *without_dependencies]
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if stamp.exists() and stamp.read_text().split() == wanted:
+            return python
+        if not install:
+            raise Unavailable(f"the {folder.name} environment is not installed")
+        print(f"Installing {folder}", file=sys.stderr)
+        pip = [python, "-m", "pip", "install", "-q", "--retries=1", "--no-compile", "-c", "constraints.txt"]
+        _install_step(folder, [sys.executable, "-m", "venv", "--clear", str(folder)])
+        if packages:
+            _install_step(folder, [*pip, *packages])
+        if without_dependencies:
+            _install_step(folder, [*pip, "--no-deps", *without_dependencies])
+        stamp.write_text("\n".join(wanted))
+    return python
+
+
+def _install_step(folder: Path, command: list[str]) -> None:
+    if complaint := run_quietly(command):
+        print(complaint, file=sys.stderr)
+        raise Unavailable(f"{folder.name} could not be installed: {complaint.splitlines()[-1]}")
 
 
 def run_quietly(command: list[str]) -> str:

@@ -1,23 +1,23 @@
 """A second environment, with MXNet and the oldest version of each dependency that pyproject.toml allows.
 
-MXNet 1.9.1 cannot be imported beside NumPy 1.24 or later. Running this file makes the environment.
+MXNet 1.9.1 cannot be imported beside NumPy 1.24 or later. `python -m tests.oldest` makes the environment.
 """
 
-import fcntl
-import subprocess
 import sys
 import sysconfig
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+
+from benchmarks.environments import CHECKOUT, made
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
 
-CHECKOUT = Path(__file__).resolve().parent.parent
 FOLDER = CHECKOUT / "build" / "venv-mxnet"
 EXTRAS = ("mxnet", "pandas", "sparse")
 TOOLS = ("hypothesis", "psutil", "pytest", "pytest-timeout", "scikit-learn==1.3.*")
@@ -26,7 +26,7 @@ TOOLS = ("hypothesis", "psutil", "pytest", "pytest-timeout", "scikit-learn==1.3.
 @pytest.fixture(scope="session")
 def mxnet_python():
     """The path of an interpreter that imports MXNet and this checkout."""
-    return str(make_environment())
+    return make_environment()
 
 
 def oldest_requirements():
@@ -42,17 +42,8 @@ def oldest_requirements():
 
 
 def make_environment():
-    python, stamp = FOLDER / "bin" / "python", FOLDER / "installed.txt"
-    wanted = [*oldest_requirements(), *TOOLS]
-    FOLDER.parent.mkdir(exist_ok=True)
-    with FOLDER.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not stamp.exists() or stamp.read_text().split() != wanted:
-            subprocess.run([sys.executable, "-m", "venv", FOLDER], check=True)
-            pip = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"]
-            subprocess.run([*pip, *wanted], check=True)
-            stamp.write_text("\n".join(wanted))
-        share_install()
+    python = made(FOLDER, [*oldest_requirements(), *TOOLS])
+    share_install()
     return python
 
 
@@ -62,9 +53,9 @@ def share_install():
     theirs = FOLDER / ours.relative_to(sys.prefix)
     for link in theirs.glob("*unischema_io*"):
         if not link.exists():
-            link.unlink()
+            link.unlink(missing_ok=True)
     for installed in ours.glob("*unischema_io*"):
-        if not (theirs / installed.name).exists():
+        with suppress(FileExistsError):
             (theirs / installed.name).symlink_to(installed)
 
 
