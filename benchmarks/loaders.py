@@ -143,10 +143,25 @@ def tf_records(job: Job, source: Source) -> Any:
     return tf.data.TFRecordDataset(files, buffer_size=2**20).shuffle(job.buffer_rows)
 
 
-def tf_data(job: Job, source: Source) -> Iterator[Batch]:
+def tf_batches(job: Job, source: Source) -> Any:
+    return tf_records(job, source).batch(job.batch_size)
+
+
+def tf_interleaved_batches(job: Job, source: Source) -> Any:
+    """A thread reads, shuffles and batches each file, which spreads large records over the cores."""
     import tensorflow as tf
 
-    batches = tf_records(job, source).batch(job.batch_size)
+    def read(file: Any) -> Any:
+        return tf.data.TFRecordDataset(file, buffer_size=2**20).shuffle(job.buffer_rows).batch(job.batch_size)
+
+    files = tf.data.Dataset.from_tensor_slices(source.files(".tfrecord")).shuffle(packed.SHARDS)
+    return files.interleave(read, cycle_length=CORES, num_parallel_calls=CORES, deterministic=False)
+
+
+def tf_data(job: Job, source: Source, read: Callable[[Job, Source], Any] = tf_batches) -> Iterator[Batch]:
+    import tensorflow as tf
+
+    batches = read(job, source)
     for rows in batches.map(lambda batch: tf.io.decode_raw(batch, tf.uint8), CORES, False).prefetch(2):
         yield packed.unpacked(job.kind, {"rows": memoryview(rows)})
 
@@ -159,6 +174,13 @@ _ON_RECORDS = {
     "grain": ("Grain", "grain", grain, packed.array_record, "ArrayRecord files"),
     "ray": ("Ray Data", "ray", ray, packed.parquet, "Parquet"),
     "tf.data": ("tf.data", "tensorflow", tf_data, packed.tfrecord, "TFRecord files"),
+    "tf.data-interleaved": (
+        "tf.data, interleaved",
+        "tensorflow",
+        partial(tf_data, read=tf_interleaved_batches),
+        packed.tfrecord,
+        "TFRecord files, read side by side",
+    ),
 }
 
 
@@ -168,8 +190,10 @@ def on_records(job: Job, rows: Mapping[str, int], note: str) -> list[Contender]:
     def contender(name: str) -> Contender:
         title, module, run, writer, layout = _ON_RECORDS[name]
         source = packed.Packed(job.kind, writer, rows[name])
-        if name == "tf.data":
-            return Contender(name, partial(run, job), source, needs=[module], note=f"{layout}; {note}")
+        if module == "tensorflow":
+            return Contender(
+                name, partial(run, job), source, "peer", [module], note=f"{layout}; {note}", title=title
+            )
         return peer(name, title, module, partial(run, job), source, f"{layout}; {note}")
 
     return list(map(contender, rows))

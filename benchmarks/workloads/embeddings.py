@@ -69,6 +69,7 @@ LOADERS = loaders.on_records(
         "grain": 30_000,
         "ray": 200_000,
         "tf.data": 200_000,
+        "tf.data-interleaved": 200_000,
     },
     "a row is one string of bytes",
 )
