@@ -57,8 +57,8 @@ def random_field(rng, name):
     return UnischemaField(name, dtype, pick(rng, SHAPES), pick(rng, codecs), nullable)
 
 
-def random_schema(rng, max_fields=6):
-    count = rng.integers(1, max_fields + 1)
+def random_schema(rng):
+    count = rng.integers(1, 7)
     return Unischema(
         "random", [random_field(rng, f"{pick(rng, NAMES)}{index or ''}") for index in range(count)]
     )
@@ -108,10 +108,10 @@ def random_rows(rng, schema, count):
     return [{name: random_cell(rng, field) for name, field in schema.fields.items()} for _ in range(count)]
 
 
-def random_dataset(seed, count=20, max_fields=6):
+def random_dataset(seed, count=20):
     """A schema and `count` rows of it, as dicts."""
     rng = np.random.default_rng(seed)
-    schema = random_schema(rng, max_fields)
+    schema = random_schema(rng)
     return schema, random_rows(rng, schema, count)
 
 

@@ -85,3 +85,12 @@ def test_damage_is_a_dataset_error(sample):
         except DatasetError:
             refused += 1
     assert refused > 20
+
+
+def test_a_page_may_hold_nan():
+    page, _ = number_page([0, 0, 0], 8)
+    stored = pa.compress(np.array([1.5, np.nan, -2]).tobytes(), "snappy", asbytes=True)
+    meta = struct.pack(">h2sbbiibibddd", 2, b"id", 8, 4, -1, -1, 8, 0, 0, 1.5, -2, 0)
+    content = carbon_file([[(page | {3: len(stored), 8: [6], 9: [meta]}, stored)]], kind=4)
+    rows = make_reader(content, format="carbondata", shuffle=False)
+    np.testing.assert_array_equal([row.id for row in rows], [1.5, np.nan, -2])

@@ -295,3 +295,13 @@ def test_files_without_rows_and_folders_with_values(tmp_path):
 def test_a_cut_off_archive():
     with pytest.raises(DecodeError, match="cut off"):
         read(gzip.compress(CLEAN.encode())[:-9])
+
+
+@pytest.mark.parametrize("delimiter", ",;|")
+def test_a_tsv_file_with_another_delimiter_is_not_one_column(tmp_path, delimiter):
+    (path := tmp_path / "a.tsv").write_text(f"a{delimiter}b\n1{delimiter}2\n")
+    with pytest.raises(DecodeError, match="has no tabs"):
+        make_reader(path)
+    assert list(make_reader(path, format_options={"delimiter": delimiter})) == [(1, 2)]
+    path.write_text(f"text\nyes{delimiter} please\n")
+    assert list(make_reader(path)) == [(f"yes{delimiter} please",)]

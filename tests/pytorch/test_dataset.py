@@ -140,3 +140,9 @@ def test_a_state_counts_the_rows_that_were_skipped():
     seen = list(islice(dataset, 20))
     resumed.load_state_dict(dataset.state_dict())
     assert [row["id"] for row in [*seen, *resumed]] == [n for n in range(1, 60) if n % 3]
+
+
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_torchs_own_loader_is_told_how_to_take_a_reader(numbers, batch_size):
+    with pytest.raises(TypeError, match="IterableDataset"):
+        list(torch.utils.data.DataLoader(make_batch_reader(numbers), batch_size))

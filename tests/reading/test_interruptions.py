@@ -65,6 +65,7 @@ def test_leaving_does_not_wait_for_a_store_that_is_down(s3, s3_proxy, ending):
     script = """
         reader = make_batch_reader(url, 10, shuffle=False, storage_options=options)
         if ending == "interrupt":
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
             threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
             try:
                 next(reader)

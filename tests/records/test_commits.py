@@ -3,13 +3,13 @@
 import dask.bag
 import numpy as np
 import pytest
+from format_samples import RECORD_FORMATS
 from records.oracles import data_files, read_rows
 
 from unischema_io import CompressedImageCodec, Unischema, UnischemaField, col, verify_dataset, write_dataset
 from unischema_io.writing.job import WriteJob
 from unischema_io.writing.partition import write_partition
 
-FORMATS = ["recordio-protobuf", "tfrecord", "mxnet-recordio", "mxnet-pb"]
 SCHEMA = Unischema(
     "photos",
     [
@@ -34,7 +34,7 @@ def assert_indexed(folder):
     ]
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", RECORD_FORMATS)
 @pytest.mark.parametrize("engine", ["spark", "dask"])
 def test_from_a_cluster(tmp_path, request, format, engine):
     if engine == "spark":
@@ -48,7 +48,7 @@ def test_from_a_cluster(tmp_path, request, format, engine):
     assert_indexed(tmp_path)
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", RECORD_FORMATS)
 def test_append_overwrite_and_partitions(tmp_path, format):
     for rows, mode in [(ROWS, "error"), (ROWS[:5], "overwrite"), (ROWS[5:9], "append")]:
         write_dataset(rows, tmp_path, SCHEMA, format=format, mode=mode, partition_by="label")
@@ -60,7 +60,7 @@ def test_append_overwrite_and_partitions(tmp_path, format):
     ]
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", RECORD_FORMATS)
 def test_no_rows(tmp_path, format):
     write_dataset([], tmp_path, SCHEMA, format=format)
     assert_whole(tmp_path, 0)

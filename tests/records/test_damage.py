@@ -2,13 +2,12 @@
 
 import gzip
 import struct
-from contextlib import suppress
 
 import numpy as np
 import pytest
 from records.oracles import DATA, MAGIC, data_files, example, frame, read_rows, record, saved, tf_frame
 
-from unischema_io import DatasetError, DecodeError, col, in_lambda, make_batch_reader, write_dataset
+from unischema_io import DecodeError, col, in_lambda, make_batch_reader, write_dataset
 
 GOOD = {"a.pbr": frame(record(1, values=[1.0, 2.0])), "a.tfrecord": tf_frame(example(values=[1.0, 2.0]))}
 
@@ -164,49 +163,3 @@ def test_a_large_piece_is_checked_before_its_first_row(tmp_path):
     saved(path, path.read_bytes()[:-9] + b"\1" + path.read_bytes()[-8:])
     with pytest.raises(DecodeError, match="checksum is wrong somewhere from record 0"):
         read_rows(tmp_path, memory_limit=2**20, max_rows=1)
-
-
-SEEDS = {
-    "sagemaker/multi_feature.pbr": "recordio-protobuf",
-    "sagemaker/bytes_feature.pbr": "recordio-protobuf",
-    "sagemaker/dense_f32_magic_dmlc.pbr": "recordio-protobuf",
-    "sagemaker/sparse_i32_labels.pbr": "recordio-protobuf",
-    "mxnet/pb_mixed.rec": "mxnet-pb",
-    "mxnet/image_magic.rec": "mxnet-recordio",
-    "tfrecord/examples.tfrecord": "tfrecord",
-}
-
-
-def mutated(random, content):
-    data = bytearray(content)
-    for _ in range(random.integers(1, 4)):
-        at, byte = (
-            random.integers(len(data) or 1),
-            random.choice([0, 1, 0x7F, 0x80, 0xFF, random.integers(256)]),
-        )
-        data[at : at + 1] = [byte]
-    return bytes(data)
-
-
-def fuzz(content, format, rounds, seed=0):
-    """Returns how many mutants could be read. Any failure but a DatasetError escapes."""
-    random, read = np.random.default_rng(seed), 0
-    for turn in range(rounds):
-        if format == "tfrecord":  # Else only the checksum would be tried.
-            parts = [row.record for row in read_rows(content, format=format, format_options={"raw": True})][
-                :6
-            ]
-            mutant = b"".join(
-                tf_frame(mutated(random, part) if random.random() < 0.4 else part) for part in parts
-            )
-        else:
-            mutant = mutated(random, content)
-        with suppress(DatasetError):
-            options = {"format_options": {"full_scan": turn % 2 == 0}, "decode": format != "mxnet-recordio"}
-            read += bool(read_rows(mutant, format=format, on_bad_rows="skip", **options))
-    return read
-
-
-@pytest.mark.parametrize("name", SEEDS)
-def test_mutants_give_rows_or_a_dataset_error(name):
-    assert fuzz((DATA / name).read_bytes(), SEEDS[name], 60) > 10

@@ -7,6 +7,7 @@ from PIL import Image
 from records.oracles import data_files, read_rows
 
 from unischema_io import DecodeError, EncodeError, pack_images
+from unischema_io.formats.records.lists import read_image_list, read_index
 
 SIZES = {"cat/a.jpg": (40, 30), "cat/b.png": (20, 50), "dog/deep/c.bmp": (16, 16)}
 
@@ -74,3 +75,9 @@ def test_a_list_and_its_images_may_lie_in_different_stores(photos, tmp_path):
     pack_images(tmp_path / "a.lst", tmp_path / "remote", root=f"memory://{tmp_path.name}")
     assert read_rows(tmp_path / "local", decode=False)[0].image == (photos / "cat/a.jpg").read_bytes()
     assert read_rows(tmp_path / "remote", decode=False)[0].image == remote
+
+
+@pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
+def test_lists_take_any_line_break(end):
+    assert read_index(b"0\t0%s1\t8" % end, "") == [("0", 0), ("1", 8)]
+    assert read_image_list(b"0\t1\ta%s1\t2\tb" % end, "") == [(0, [1], "a"), (1, [2], "b")]

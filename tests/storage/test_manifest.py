@@ -46,16 +46,6 @@ def test_damage_gives_an_error_or_the_right_rows(tmp_path, manifest, pattern):
                 assert verify_dataset(tmp_path).changed == [str(path)]
 
 
-@pytest.mark.parametrize("path", ["../a.parquet", "/etc/a", "k=0/../../a", "", "..\\a", "s3://bucket/a"])
-def test_no_path_leads_outside(tmp_path, manifest, path):
-    original = manifest.read_bytes()
-    for change in (lambda d: d["files"][0].update(path=path), lambda d: d["piece_table"].update(name=path)):
-        manifest.write_bytes(original)
-        rewrite(manifest, change)
-        with pytest.raises(DecodeError, match="leads outside"):
-            ids_of(tmp_path)
-
-
 @pytest.mark.parametrize(
     "change",
     [

@@ -23,7 +23,7 @@ from unischema_io import (
 )
 from unischema_io.storage.commits import sealed
 
-ESCAPES = ["../outside/a", "/outside/a", "x/../../outside/a", "..\\outside\\a", "", "a\0"]
+ESCAPES = ["../outside/a", "/outside/a", "x/../../outside/a", "..\\outside\\a", "", "a\0", "s3://bucket/a"]
 
 
 def contents(folder):

@@ -1,15 +1,15 @@
 import gc
 import os
-import pickle
 import signal
 import subprocess
 import sys
 import threading
-import time
 
 import numpy as np
 import psutil
 import pytest
+from cluster.support import wait_until
+from tables import our_threads
 
 from unischema_io import (
     DataframeColumnCodec,
@@ -42,13 +42,6 @@ sys.stdin.readline() if ending == "exit" else [row for row in reader]
 """
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 def is_gone(process):
     try:
         return process.status() == psutil.STATUS_ZOMBIE
@@ -60,7 +53,7 @@ def holdings():
     """The threads, processes and shared memory of readers."""
     files = [os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd")]
     return {
-        *(thread for thread in threading.enumerate() if thread.name.startswith("unischema-io")),
+        *our_threads(),
         *psutil.Process().children(),
         *(name for name in files if "memfd:unischema-io" in name),
     }
@@ -77,13 +70,9 @@ def test_every_pool_gives_the_same(numbers):
         with make_batch_reader(numbers, 7, num_epochs=2, pad={"tokens": 0}, **options) as reader:
             found = list(reader)
         assert all(column.flags.writeable for batch in found for column in batch)
-        return pickle.dumps(
-            [[(type(c), c.dtype.str, repr(c.tolist()[:2])) for c in batch] for batch in found]
-        )
+        return [[(type(column), column.dtype, column.tolist()) for column in batch] for batch in found]
 
-    assert (
-        pickle.loads(read("dummy", 1)) == pickle.loads(read("thread", 3)) == pickle.loads(read("process", 2))
-    )
+    assert read("dummy", 1) == read("thread", 3) == read("process", 2)
 
 
 def test_workers_live_across_passes_and_a_dead_one_is_reported_and_replaced(numbers):
