@@ -1,17 +1,17 @@
 """The threads of one pass. Tasks start in the order given, so a task may wait for any earlier one."""
 
+import atexit
 import os
 import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
+from concurrent.futures import Future
+from functools import cache, partial
 from typing import Any, TypeVar
 
-from unischema_io.cores import usable_cores
+from unischema_io.cores import Task, Threads, run_task, usable_cores
 from unischema_io.readers.closing import Closing
 from unischema_io.readers.options import ReaderOptions
 from unischema_io.storage.requests import abandoned
@@ -32,18 +32,18 @@ class Pool(Closing):
         self.workers = workers
         self.readers = max(workers, _REMOTE_READERS) if workers and is_remote else workers
         self._lead = 0
-        self._reads: deque[tuple[Future[Any], Callable[[], Any]]] = deque()  # That no thread has begun.
+        self._reads: deque[Task] = deque()  # That no thread has begun.
         self._unoffered = 0  # How many of them the workers were not told of.
         self._stopping = threading.Event()
-        threads = partial(ThreadPoolExecutor, initializer=abandoned.set, initargs=(self._stopping,))
-        self._computing: Executor = threads(workers, "unischema-io") if workers else _InLine()
-        self._reading = self._computing
+        threads = partial(Threads, begin=partial(abandoned.set, self._stopping))
+        self._computing = self._reading = threads(workers)
         if self.readers > workers:
             self._reading = threads(self.readers, "unischema-io-read")
         elif workers > 3:
             self._reading = threads(max(2, workers // _WORKERS_PER_LOCAL_READER), "unischema-io-read")
         if workers:
             _threaded.add(self)
+            _close_all_at_exit()
 
     @classmethod
     def for_options(cls, options: ReaderOptions, is_local: bool) -> "Pool":
@@ -115,39 +115,24 @@ class Pool(Closing):
 
     def _read_next(self) -> None:
         try:
-            future, work = self._reads.popleft()
+            task = self._reads.popleft()
         except IndexError:
             return
-        if future.set_running_or_notify_cancel():
-            _settle(future, work)
-
-
-def _settle(future: Future[T], work: Callable[[], T], caught: type[BaseException] = BaseException) -> None:
-    try:
-        future.set_result(work())
-    except caught as error:
-        future.set_exception(error)
+        run_task(*task)
 
 
 _threaded: weakref.WeakSet[Pool] = weakref.WeakSet()
-
-
-def _close_all() -> None:
-    for pool in list(_threaded):
-        pool.close(wait=False)
-
-
-# Python finishes every queued task before it runs `atexit`. This hook, the executors' own, comes earlier.
-with suppress(RuntimeError):  # The exit has already begun.
-    threading._register_atexit(_close_all)  # type: ignore[attr-defined]
 os.register_at_fork(after_in_child=_threaded.clear)
 
 
-class _InLine(Executor):
-    def submit(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        future: Future[T] = Future()
-        _settle(future, partial(work, *args, **kwargs), Exception)  # An interrupt must reach the caller.
-        return future
+@cache
+def _close_all_at_exit() -> None:
+    """Registered late so that it runs early, before the caches that workers write to are removed."""
+
+    @atexit.register
+    def close_all() -> None:
+        for pool in list(_threaded):
+            pool.close()
 
 
 class _SharedJob:

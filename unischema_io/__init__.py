@@ -1,6 +1,11 @@
 """From Spark and Dask to a training loop: plain Parquet, read fast and exactly."""
 
+import contextlib
 from typing import TYPE_CHECKING
+
+# pandas and fsspec, which load on first use, import this. That fails once the main thread has ended.
+with contextlib.suppress(RuntimeError):
+    import concurrent.futures.thread  # noqa: F401
 
 if TYPE_CHECKING:
     from unischema_io.codecs import (

@@ -78,3 +78,43 @@ def test_leaving_does_not_wait_for_a_store_that_is_down(s3, s3_proxy, ending):
     """
     done = run(script, url=s3.url, options=s3_proxy.options, ending=ending)
     assert (done.stdout, done.returncode) == ("left\n", 0)
+
+
+@pytest.mark.parametrize("options", [{}, {"reader_pool_type": "process"}, {"shuffle": "global"}], ids=str)
+def test_threads_read_on_after_the_main_thread_has_ended(tmp_path, options):
+    write_files(tmp_path, [[50] * 40], ids_alone)
+    script = """
+        def on_a_worker(batch):
+            assert threading.current_thread().name != "train"
+            return batch
+
+        def train():
+            reader = make_batch_reader(url, 10, transform_spec=TransformSpec(on_a_worker), **options)
+            ids = next(reader).id.tolist()
+            began.set()
+            threading.main_thread().join()
+            for _ in range(2):
+                print(sorted(ids + [number for batch in reader for number in batch.id]) == list(range(2000)))
+                ids = []
+                reader.reset()
+
+        began = threading.Event()
+        threading.Thread(target=train, name="train").start()
+        began.wait()
+    """
+    done = run(script, url=str(tmp_path), options=options)
+    assert (done.stdout, done.stderr) == ("True\nTrue\n", "")
+
+
+@pytest.mark.parametrize("registered", ["before", "after"])
+def test_an_exit_handler_can_read(tmp_path, registered):
+    write_files(tmp_path, [[50] * 40], ids_alone)
+    script = """
+        import atexit
+        count = lambda: print(sum(len(batch.id) for batch in make_batch_reader(url, 10)))
+        steps = [lambda: atexit.register(count), count]
+        for step in steps if registered == "before" else reversed(steps):
+            step()
+    """
+    done = run(script, url=str(tmp_path), registered=registered)
+    assert (done.stdout, done.stderr) == ("2000\n2000\n", "")

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import Any, TypeVar
 
 from unischema_io.cores import Threads
@@ -68,7 +69,7 @@ class Background:
 
     def __init__(self, at_once: int) -> None:
         self._cancelled = threading.Event()
-        self._pool = Threads(at_once, _THREAD_NAME, abandoned.set, (self._cancelled,))
+        self._pool = Threads(at_once, _THREAD_NAME, partial(abandoned.set, self._cancelled))
         self._unchecked: deque[Future[Any]] = deque()
 
     def start(self, work: Callable[..., R], *args: Any) -> Future[R]:

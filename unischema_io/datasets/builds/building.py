@@ -1,10 +1,10 @@
 """Builds a config once, and afterwards tells whether that build still is what the config describes."""
 
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+from unischema_io.cores import Threads
 from unischema_io.datasets.builds.built import Build, version_folder
 from unischema_io.datasets.builds.config import Config, load_config, refuse_extra
 from unischema_io.datasets.builds.features import features_of
@@ -154,7 +154,7 @@ class _Builder:
     def _write(self, attempt: str, progress: bool | None) -> dict[str, Any]:
         config, folder = self._config, self._folder
         code, sources = self._code(), self._sources()
-        pool = ThreadPoolExecutor(1, "unischema-io-stamps")
+        pool = Threads(1, "unischema-io-stamps")
         stamping, num_rows = pool.submit(_stamps, sources, {}), {}
         pool.shutdown(wait=False)
         # On a local disk, compressing text costs about as much time as parsing it.
