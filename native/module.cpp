@@ -9,6 +9,7 @@ void bind_gather(nanobind::module_& module);
 void bind_holes(nanobind::module_& module);
 void bind_images(nanobind::module_& module);
 void bind_order(nanobind::module_& module);
+void bind_pages(nanobind::module_& module);
 void bind_plain(nanobind::module_& module);
 void bind_records(nanobind::module_& module);
 void bind_stack(nanobind::module_& module);
@@ -28,6 +29,7 @@ NB_MODULE(_native, module) {
   unischema::bind_holes(module);
   unischema::bind_images(module);
   unischema::bind_order(module);
+  unischema::bind_pages(module);
   unischema::bind_plain(module);
   unischema::bind_records(module);
   unischema::bind_stack(module);

@@ -12,6 +12,8 @@ from unischema_io._native import MAX_IMAGE_PIXELS
 RECORD_BYTES = 2**29  # All that RecordIO's length word holds.
 LINE_BYTES = 2**26
 DECOMPRESSED_BYTES = 2**31 - 1  # Of one cell, page or document. Parquet's own sizes end there too.
+PARQUET_EXPANSION = 16  # What a row group decodes to beyond so many times its listed size is hidden.
+PARQUET_HIDDEN_BYTES = 2**29  # In one file.
 IMAGE_PIXELS = MAX_IMAGE_PIXELS
 PIECE_ROWS = 2**31
 CARBON_PAGE_ROWS = 2**24

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from crafted_parquet import delta_file, dictionary_file, list_file
 from format_samples import carbon_file, number_page, png
 
 from unischema_io import (
@@ -33,7 +34,7 @@ from unischema_io.formats.petastorm import metadata as petastorm
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces the cap on memory")
 
 PROGRAM = """
-import json, pathlib, resource, sys, time
+import gc, json, pathlib, resource, sys, time
 from unittest import mock
 import pyarrow.compute, pyarrow.csv, pyarrow.json, yaml
 from unischema_io import DatasetError, build_dataset, limits, make_reader
@@ -44,6 +45,7 @@ def cap(kind, size):
 status = dict(line.split(":") for line in open("/proc/self/status"))
 cap(resource.RLIMIT_DATA, int(status["VmData"].split()[0]) * 1024 + 2**30)
 for path in sorted(pathlib.Path(sys.argv[1]).glob("*.*")):
+    gc.collect()  # The last error holds what was read before it.
     cap(resource.RLIMIT_CPU, int(time.process_time()) + 20)
     try:
         if path.suffix in (".yaml", ".json"):
@@ -56,6 +58,7 @@ for path in sorted(pathlib.Path(sys.argv[1]).glob("*.*")):
         print(json.dumps([path.name, str(error)]), flush=True)
 """
 PIXELS, DEEP = str(limits.IMAGE_PIXELS), "deeper than the limit of 100"
+HIDDEN, VAST_ROWS = "far more than its footer shows", "rows that unpack to more than the limit"
 
 
 def repeated(text, megabytes):
@@ -147,6 +150,12 @@ CASES = {
     "ndarray.parquet": (sparse_ndarray, "above the limit of 2 GiB"),
     "rows.parquet": (parquet_rows, f"limit is {limits.PIECE_ROWS} rows"),
     "deep.parquet": (parquet_depth, "too deeply nested"),
+    "dictionary.parquet": (lambda: dictionary_file(bytes(2**20), 10**5, says={6: 20}), HIDDEN),
+    "dictionaries.parquet": (lambda: dictionary_file(bytes(2**20), 50, says={6: 20}, groups=200), HIDDEN),
+    "dictionary-list.parquet": (lambda: dictionary_file(bytes(2**20), 10**5, rows=1), HIDDEN),
+    "prefixes.parquet": (lambda: delta_file(2 * 10**5), HIDDEN),
+    "run.parquet": (lambda: list_file(2**31 - 1), VAST_ROWS),
+    "run-understated.parquet": (lambda: list_file(2**31 - 1, says={5: 1}), VAST_ROWS),
     "page.carbondata": (carbon_page, "claims to hold 4294967295"),
     "rows.carbondata": (lambda: carbon_run(2**31 - 1, b""), f"limit of {limits.CARBON_PAGE_ROWS}"),
     "runs.carbondata": (lambda: carbon_run(2**16, bytes(2**16 - 1)), "unpacks to more than the limit"),

@@ -8,7 +8,8 @@ import pytest
 
 from unischema_io import DecodeError, make_batch_reader
 from unischema_io._native import skim_footer
-from unischema_io.formats.parquet.footer import ChunkSizes, footer_size
+from unischema_io.formats.parquet.footer import footer_size
+from unischema_io.formats.parquet.pages import Chunk
 
 
 def written(table, **options):
@@ -22,12 +23,13 @@ def footer_of(content):
 
 def assert_skimmed_as_pyarrow_parses(content):
     metadata = pq.read_metadata(pa.BufferReader(content))
-    expected = []
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+    groups = [np.frombuffer(group, np.int64) for group in skim_footer(footer_of(content))[1]]
+    assert len(groups) == metadata.num_row_groups
+    for numbers, group in zip(groups, map(metadata.row_group, range(len(groups))), strict=True):
         chunks = map(group.column, range(group.num_columns))
-        sizes = [getattr(chunk, name) or 0 for chunk in chunks for name in ChunkSizes._fields]
-        expected.append([group.num_rows, group.total_byte_size, *sizes])
-    assert [memoryview(group).cast("q").tolist() for group in skim_footer(footer_of(content))[1]] == expected
+        sizes = [[getattr(chunk, name) or 0 for name in Chunk._fields[2:7]] for chunk in chunks]
+        assert numbers[:2].tolist() == [group.num_rows, group.total_byte_size]
+        assert numbers[2:].reshape(-1, 8)[:, 2:7].tolist() == sizes
 
 
 TABLE = pa.table(
@@ -65,7 +67,7 @@ def test_a_skim_refuses_cut_and_nested_input_and_survives_any():
         mutant = np.frombuffer(footer, np.uint8).copy()
         mutant[random.integers(len(mutant), size=2)] = random.integers(256, size=2)
         with suppress(ValueError):
-            assert all(len(group) % 40 == 16 for group in skim_footer(mutant.tobytes())[1])
+            assert all(len(group) % 64 == 16 for group in skim_footer(mutant.tobytes())[1])
 
 
 def test_files_share_a_schema_only_if_all_of_it_is_equal(tmp_path):

@@ -61,6 +61,13 @@ def test_a_dictionary_of_long_strings_does_not_burst_the_limit(tmp_path, length)
     assert count == rows and peak < 400 * MB
 
 
+def test_a_long_string_in_delta_pages_does_not_burst_the_limit(tmp_path):
+    table = pa.table({"text": pa.chunked_array([pa.array(["a" * 10_000] * 1000)] * 50)})
+    pq.write_table(table, tmp_path / "a.parquet", use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY")
+    [(count, peak)] = rows_and_peaks(tmp_path, batch_size=256, memory_limit=128 * MB)
+    assert count == len(table) and peak < 400 * MB
+
+
 @pytest.mark.parametrize("beside", ["nothing", "numbers", "photos"])
 def test_tensors_do_not_keep_what_was_read_with_them(tmp_path, beside):
     rng, size, limit = np.random.default_rng(0), 64 * MB, 32 * MB

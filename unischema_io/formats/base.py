@@ -36,7 +36,8 @@ class Piece:
     file: DataFile
     index: int  # Within the file.
     rows: int
-    locator: bytes | None
+    bytes: int  # As listed.
+    locator: builtins.bytes | None
 
 
 @dataclass(frozen=True)

@@ -67,9 +67,8 @@ class Catalog:
 
     def piece(self, number: int) -> Piece:
         file = self.files[self.file_of[number]]
-        return Piece(
-            file, int(self.index_in_file[number]), int(self.rows[number]), self.locators[number].as_py()
-        )
+        index, rows, size = int(self.index_in_file[number]), int(self.rows[number]), int(self.bytes[number])
+        return Piece(file, index, rows, size, self.locators[number].as_py())
 
     def read(
         self, number: int, columns: pa.Schema, batch_rows: int, marks_bad: bool = False

@@ -10,15 +10,19 @@ import pyarrow.parquet as pq
 
 from unischema_io._native import call_catching, skim_footer
 from unischema_io.codecs.faults import CONVERSION_ERRORS
+from unischema_io.codecs.foreign import plain_type
 from unischema_io.errors import DecodeError
 from unischema_io.formats.base import FileListing
 from unischema_io.formats.parquet import int96
+from unischema_io.formats.parquet.pages import Chunk
 from unischema_io.storage.files import DataFile
 from unischema_io.storage.store import Store
 
 READ_OPTIONS = {"coerce_int96_timestamp_unit": "us", "page_checksum_verification": True, "pre_buffer": False}
 
-_TAIL_BYTES = 2**16
+TAIL_BYTES = 2**16
+_CHUNK_NUMBERS = len(Chunk._fields) - 1  # Those that `skim_footer` gives.
+_HARMLESS_BYTES, _FIRST_HEADER_BYTES, _SAMPLED_ROWS = 2**24, 2**14, 32
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "INT96": 8, "DOUBLE": 8}
 
 
@@ -34,14 +38,6 @@ def footer_size(tail: pa.Buffer | bytearray) -> int:
     return int.from_bytes(tail[-8:-4], "little") + 8
 
 
-class ChunkSizes(NamedTuple):
-    num_values: int
-    total_uncompressed_size: int
-    total_compressed_size: int
-    data_page_offset: int
-    dictionary_page_offset: int
-
-
 class _Columns(NamedTuple):
     """What all files have in common whose footers say `described` of their schema."""
 
@@ -49,7 +45,8 @@ class _Columns(NamedTuple):
     schema: pa.Schema | None  # None if it depends on the values.
     leaves: int
     row_bytes: int  # Of the columns that have one value of one width in each row.
-    varying: list[tuple[int, int | None]]  # The others, each with its values' width if they have one.
+    varying: dict[int, int | None]  # The others, each with its values' width if they have one.
+    has_dictionaries: bool  # Whether pyarrow leaves a column as indexes and entries.
 
 
 class _Parsed(NamedTuple):
@@ -64,8 +61,10 @@ class Footer:
     _last_columns: ClassVar[_Columns | None] = None
     _parsed: _Parsed | None = None
 
-    def __init__(self, store: Store, file: DataFile, crc: int | None, drops_nanoseconds: bool) -> None:
-        tail = store.read_tail(file, _TAIL_BYTES)
+    def __init__(
+        self, store: Store, file: DataFile, crc: int | None, drops_nanoseconds: bool, tail: Any = None
+    ) -> None:
+        tail = tail or store.read_tail(file, TAIL_BYTES)
         self.size = footer_size(tail)
         if tail[-4:] != b"PAR1" or self.size > file.size:
             raise DecodeError(
@@ -95,34 +94,48 @@ class Footer:
     def read_options(self) -> Mapping[str, Any]:
         return self._parse().read_options
 
+    @property
+    def has_dictionaries(self) -> bool:
+        return self._skimmed[0].has_dictionaries
+
+    @property
+    def may_have_nanoseconds(self) -> bool:
+        return self._skimmed[0].schema is None
+
     def listing(self) -> FileListing:
-        # The file's own row count is not used: some writers leave it at 0.
-        described, groups = self._ask(skim_footer, self._content)
-        columns = Footer._last_columns
-        if columns is None or columns.described != described:
-            columns = Footer._last_columns = self._columns(described)
-        longest: dict[int, int] = {}
-        rows, sizes, step = [], [], len(ChunkSizes._fields)
-        for number, group in enumerate(groups):
-            numbers = memoryview(group).cast("q")
-            if len(numbers) < 2 + step * columns.leaves:
-                raise self._damaged(f"row group {number} lacks a column")
+        columns, groups = self._skimmed
+        looked_at: dict[int, tuple[int, int]] = {}  # By column, the bytes of a chunk and of a string in it.
+        rows, sizes = [], []
+        for number, numbers in enumerate(groups):
             size = numbers[0] * columns.row_bytes
-            for index, width in columns.varying:
-                chunk = ChunkSizes(*numbers[2 + step * index :][:step])
-                if width is None and _may_hide_long_cells(chunk):
-                    width = longest[index] = longest.get(index) or 8 + self._longest_entry(number, index)
-                size += max(chunk.total_uncompressed_size, chunk.num_values * (width or 8))
-            rows.append(numbers[0])
+            for leaf, chunk in zip(columns.varying, self.varying_chunks(number), strict=True):
+                longest = 0
+                if chunk.width is None and _may_hide_long_cells(chunk):
+                    if leaf not in looked_at or chunk.total_uncompressed_size > 2 * looked_at[leaf][0]:
+                        looked_at[leaf] = (
+                            chunk.total_uncompressed_size,
+                            self._string_bytes(number, leaf, chunk),
+                        )
+                    longest = looked_at[leaf][1]
+                size += max(chunk.stated_bytes, chunk.num_values * (8 + longest) if longest else 0)
+            rows.append(numbers[0])  # The file's own count is not used: some writers leave it at 0.
             sizes.append(max(size, numbers[1]))
         schema = self.schema if columns.schema is None else columns.schema
         return FileListing(schema, rows, sizes, [None] * len(rows), self._digest)
 
+    def varying_chunks(self, row_group: int, names: Sequence[str] | None = None) -> list[Chunk]:
+        """Those of strings and lists, in these columns or in all."""
+        columns, numbers = self._skimmed[0], self._chunk_numbers(row_group)
+        leaves = list(columns.varying)
+        if leaves and names is not None:
+            leaves = [leaf for name in names for leaf in self._leaves[name] if leaf in columns.varying]
+        return [_chunk(numbers, leaf, columns.varying[leaf]) for leaf in leaves]
+
     def ranges(self, row_group: int, columns: Sequence[str]) -> list[tuple[int, int]]:
         """Where these columns of a row group lie, as (start, length)."""
-        group = self.metadata.row_group(row_group)
-        chunks = [self._ask(group.column, leaf) for name in columns for leaf in self._leaves[name]]
-        return [(_first_byte(chunk), chunk.total_compressed_size) for chunk in chunks]
+        numbers = self._chunk_numbers(row_group)
+        chunks = [_chunk(numbers, leaf, None) for name in columns for leaf in self._leaves[name]]
+        return [(chunk.start, chunk.total_compressed_size) for chunk in chunks]
 
     def statistics(self, column: str) -> dict[str, pa.Array]:
         kind = self.schema.field(column).type
@@ -160,18 +173,37 @@ class Footer:
         except (ValueError, OSError, pa.ArrowNotImplementedError) as error:
             raise self._damaged(error) from error
 
+    @cached_property
+    def _skimmed(self) -> tuple[_Columns, list[memoryview]]:
+        """For each row group its rows, its bytes and the numbers of its chunks."""
+        described, found = self._ask(skim_footer, self._content)
+        columns = Footer._last_columns
+        if columns is None or columns.described != described:
+            columns = Footer._last_columns = self._columns(described)
+        groups = [memoryview(group).cast("q") for group in found]
+        for number, numbers in enumerate(groups):
+            if len(numbers) < 2 + _CHUNK_NUMBERS * columns.leaves:
+                raise self._damaged(f"row group {number} lacks a column")
+        return columns, groups
+
+    def _chunk_numbers(self, row_group: int) -> memoryview:
+        if row_group >= len(groups := self._skimmed[1]):
+            raise self._damaged(f"it has no row group {row_group}")
+        return groups[row_group][2:]
+
     def _columns(self, described: bytes) -> _Columns:
-        row_bytes, varying = 0, []
+        row_bytes, varying = 0, {}
         for index, leaf in enumerate(self.metadata.schema):
             width = _WIDTHS.get(
                 leaf.physical_type, leaf.length if leaf.physical_type != "BYTE_ARRAY" else None
             )
             if width is None or leaf.max_repetition_level:
-                varying.append((index, width))
+                varying[index] = width
             else:
                 row_bytes += width
         schema = None if int96.leaves_in_doubt(self.metadata) else self.schema
-        return _Columns(described, schema, self.metadata.num_columns, row_bytes, varying)
+        has_dictionaries = any(plain_type(kind) != kind for kind in self.schema.types)
+        return _Columns(described, schema, self.metadata.num_columns, row_bytes, varying, has_dictionaries)
 
     def _bounds(self, found: pq.Statistics, kind: pa.DataType) -> tuple[Any, Any]:
         raw = found.min_raw, found.max_raw
@@ -192,21 +224,16 @@ class Footer:
         is_time = pa.types.is_timestamp(kind) or pa.types.is_date32(kind)
         return raw if is_plain or (is_time and found.physical_type != "INT96") else (None, None)
 
-    def _longest_entry(self, row_group: int, leaf: int) -> int:
-        """The footer does not say how long a dictionary's entries are, and the memory limit depends on it."""
-        path = self.metadata.schema.column(leaf).path
+    def _string_bytes(self, row_group: int, leaf: int, chunk: Chunk) -> int:
+        """The longest entry of a dictionary, or the mean of the first strings that share prefixes."""
         with self._store.open_input(self._file) as source:
-            file = pq.ParquetFile(
-                source, metadata=self.metadata, read_dictionary=[leaf], buffer_size=2**20, **READ_OPTIONS
-            )
-            first = next(file.iter_batches(1024, [row_group], [path], use_threads=False), None)
-        if first is None or not first.num_columns:
-            raise self._damaged(f"row group {row_group} lacks the values that it claims")
-        values = first.column(0)
-        while values.type.num_fields:
-            values = values.field(0) if pa.types.is_struct(values.type) else values.values
-        entries = values.dictionary if pa.types.is_dictionary(values.type) else values
-        return max((len(entry) for entry in entries.to_pylist() if isinstance(entry, str | bytes)), default=0)
+            first = chunk.pages(source.read_at, _FIRST_HEADER_BYTES)
+            if not first.prefixed or self.metadata.schema.column(leaf).max_repetition_level:
+                return chunk.longest_entry(first, source.read_at)
+            rows = max(1, min(_SAMPLED_ROWS, first.values, 4 * _HARMLESS_BYTES // max(first.size, 1)))
+            file = pq.ParquetFile(source, metadata=self.metadata, buffer_size=2**16, **READ_OPTIONS)
+            batch = next(file.reader.iter_batches(rows, [row_group], [leaf], use_threads=False), None)
+        return batch.get_total_buffer_size() // rows if batch else 0
 
     def _ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """pyarrow checks a chunk's description on first use, and lets the exception end the process."""
@@ -229,16 +256,20 @@ class Footer:
         return leaves
 
 
-def _first_byte(chunk: pq.ColumnChunkMetaData) -> int:
-    # Some writers give a dictionary offset of 0 for "none".
-    return int(min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset))
+def _chunk(numbers: memoryview, leaf: int, width: int | None) -> Chunk:
+    return Chunk._make([*numbers[_CHUNK_NUMBERS * leaf : _CHUNK_NUMBERS * (leaf + 1)], width])
 
 
-def _may_hide_long_cells(chunk: ChunkSizes) -> bool:
-    """Whether a dictionary has so few entries, going by its indexes, that they may be long."""
-    indexes = chunk.total_compressed_size - (chunk.data_page_offset - chunk.dictionary_page_offset)
-    if not chunk.dictionary_page_offset or chunk.num_values <= 0 or indexes < 0:
+def _may_hide_long_cells(chunk: Chunk) -> bool:
+    """Whether its strings may be long and repeat, so that the footer does not show what they take."""
+    size, values = chunk.total_uncompressed_size, chunk.num_values
+    if chunk.has_prefixes:
+        length: float = size
+    elif not chunk.has_dictionary or values <= 0 or 0 < chunk.unencoded_bytes <= max(_HARMLESS_BYTES, size):
         return False
-    entries = 2 ** min(32, 8 * indexes / chunk.num_values)
-    length = (chunk.total_uncompressed_size - indexes) / entries
-    return bool(length > 64 and length * chunk.num_values > 2**24)
+    elif not chunk.dictionary_page_offset:  # Older Spark names none. Few entries take few bytes for each use.
+        length = size if size < 4 * values else 0
+    else:  # The width of the indexes tells how many entries there are.
+        indexes = chunk.total_compressed_size - (chunk.data_page_offset - chunk.dictionary_page_offset)
+        length = (size - indexes) / 2 ** min(32, 8 * max(indexes, 0) / values)
+    return length > 64 and length * values > _HARMLESS_BYTES

@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from unischema_io import arrays
+from unischema_io import arrays, limits
 from unischema_io.formats.base import FileListing, FormatReader, Piece
 from unischema_io.formats.options import FormatOptions
-from unischema_io.formats.parquet import direct, int96
-from unischema_io.formats.parquet.footer import READ_OPTIONS, Footer
+from unischema_io.formats.parquet import direct
+from unischema_io.formats.parquet.expansion import ExpansionGuard
+from unischema_io.formats.parquet.footer import READ_OPTIONS, TAIL_BYTES, Footer
 from unischema_io.formats.parquet.headers import check_headers
 from unischema_io.formats.parquet.streaming import ReadAhead
 from unischema_io.storage.base import RangeReader
@@ -25,12 +26,15 @@ from unischema_io.storage.store import Store
 
 _CACHED_BYTES = 2**20
 _FOOTER_BYTES = 2**23  # As stored; parsed footers take several times as much.
-_SMALL_FILE_BYTES = 2**16
 
 
 @dataclass(frozen=True)
 class _Options(FormatOptions):
     drop_int96_nanoseconds: bool = False
+    max_hidden_bytes: int = limits.PARQUET_HIDDEN_BYTES
+
+    def __post_init__(self) -> None:
+        self.check_count("max_hidden_bytes", 0)
 
 
 class ParquetReader(FormatReader):
@@ -40,18 +44,20 @@ class ParquetReader(FormatReader):
 
     def __init__(self, store: Store, options: Mapping[str, Any]) -> None:
         super().__init__(store, options)
-        drops_nanoseconds = _Options.checked(options).drop_int96_nanoseconds
+        checked = _Options.checked(options)
+        self._open_footer = partial(Footer, store, drops_nanoseconds=checked.drop_int96_nanoseconds)
         self._footers: cachetools.LRUCache[DataFile, Footer] = cachetools.LRUCache(
             _FOOTER_BYTES, getsizeof=lambda footer: min(footer.size, _FOOTER_BYTES // 4)
         )
         self._footer = cachetools.cached(
             self._footers, key=lambda file, crc=None: file, condition=threading.Condition()
-        )(lambda file, crc=None: Footer(store, file, crc, drops_nanoseconds))
+        )(lambda file, crc=None: self._open_footer(file, crc))
+        self._guard = ExpansionGuard(store, checked.max_hidden_bytes)
         self._direct = direct.DirectReader(store)
 
     def list_pieces(self, file: DataFile) -> FileListing:
         # On a local disk, keeping thousands of footers costs more than reading one again.
-        return (self._footer.__wrapped__ if self.store.is_local else self._footer)(file).listing()
+        return (self._open_footer if self.store.is_local else self._footer)(file, None).listing()
 
     def statistics(self, file: DataFile, column: str) -> Mapping[str, pa.Array]:
         return self._footer(file).statistics(column)
@@ -78,40 +84,55 @@ class ParquetReader(FormatReader):
         )
 
     def _decode(self, piece: Piece, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
-        is_whole = batch_rows >= piece.rows
-        if is_whole and (small := self._open_small(piece)):
-            yield from small.iter_batches(batch_rows, [piece.index], names, use_threads=False)
-            return
-        locator = direct.Locator.of(piece)
-        footer = self._footer(piece.file, locator.footer_crc)
-        ranges = footer.ranges(piece.index, names)
-        fetched = _Fetched(self.store, piece.file, ranges) if is_whole and not self.store.is_local else None
-        if len(locator.headers):
+        # A tiny file of another tool is read in one request and parsed once. Its footer is not kept.
+        if not piece.index and piece.locator is None and piece.file.size <= TAIL_BYTES:
+            [content] = self.store.read_ranges(piece.file, [(0, piece.file.size)])
+            footer = self._open_footer(piece.file, None, tail=bytes(content))
+            if not footer.may_have_nanoseconds:
+                source = pa.BufferReader(content)
+                chunks = footer.varying_chunks(0)
+                batch_rows = min(batch_rows, self._guard.safe_rows(piece, chunks, source.read_at))
+                file = pq.ParquetFile(source, **READ_OPTIONS)
+                batches = file.iter_batches(batch_rows, [0], names, use_threads=False)
+                return self._guard.counted(piece, batches, footer.has_dictionaries)
+        footer = self._footer(piece.file, direct.Locator.of(piece).footer_crc)
+        batches = self._decode_row_group(piece, footer, names, batch_rows)
+        if piece.locator is not None:  # We wrote it, and measured it then.
+            return batches
+        return self._guard.counted(piece, batches, footer.has_dictionaries)
+
+    def _decode_row_group(
+        self, piece: Piece, footer: Footer, names: Sequence[str], batch_rows: int
+    ) -> Iterator[pa.RecordBatch]:
+        ranges, headers = footer.ranges(piece.index, names), direct.Locator.of(piece).headers
+        size, is_local = sum(length for _, length in ranges), self.store.is_local
+        is_streamed = batch_rows < piece.rows and size > _CACHED_BYTES
+        fetched = None if is_local or is_streamed else _Fetched(self.store, piece.file, ranges)
+        if len(headers):
             read = fetched.parts if fetched else partial(self.store.read_ranges, piece.file)
-            check_headers(locator.headers, ranges, read)
-        if self.store.is_local:
-            self.store.count(sum(length for _, length in ranges))
+            check_headers(headers, ranges, read)
+        if is_local:
+            self.store.count(size)
             source = self.store.open_input(piece.file)
         else:
             source = pa.PythonFile(fetched or ReadAhead(self.store, piece.file, ranges), "r")
         with source:
+            if piece.locator is None and (is_local or fetched):  # Else each page would cost a request.
+                chunks = footer.varying_chunks(piece.index, names)
+                batch_rows = min(
+                    batch_rows, self._guard.safe_rows(piece, chunks, (fetched or source).read_at)
+                )
+            is_whole = batch_rows >= piece.rows
+            buffer_size = 0 if is_whole or fetched else 2**16
             file = pq.ParquetFile(
-                source, metadata=footer.metadata, buffer_size=0 if is_whole else 2**16, **footer.read_options
+                source, metadata=footer.metadata, buffer_size=buffer_size, **footer.read_options
             )
             if not is_whole:
                 yield from file.iter_batches(batch_rows, [piece.index], names, use_threads=False)
                 return
-            whole = _decode_whole(file, piece, names, sum(length for _, length in ranges))
+            whole = _decode_whole(file, piece, names, size)
         del file, source, fetched  # Their buffers are several times the size of the rows.
         yield from whole
-
-    def _open_small(self, piece: Piece) -> pq.ParquetFile | None:
-        """A tiny file of another tool is read in one request and parsed once. Its footer is not kept."""
-        if piece.index or piece.locator is not None or piece.file.size > _SMALL_FILE_BYTES:
-            return None
-        [content] = self.store.read_ranges(piece.file, [(0, piece.file.size)])
-        file = pq.ParquetFile(pa.BufferReader(content), **READ_OPTIONS)
-        return None if int96.leaves_in_doubt(file.metadata) else file
 
 
 def _decode_whole(
@@ -152,15 +173,18 @@ class _Fetched(RangeReader):
     def __init__(self, store: Store, file: DataFile, ranges: Sequence[tuple[int, int]]) -> None:
         super().__init__(store, file)
         self._ahead = dict(zip(ranges, store.read_ranges(file, ranges), strict=True))
+        self._ranges = sorted(ranges)
 
     def parts(self, wanted: Sequence[tuple[int, int]]) -> list[pa.Buffer]:
         """Each begins in one of the ranges."""
-        ranges = sorted(self._ahead)
-        holders = (ranges[bisect_left(ranges, (start + 1,)) - 1] for start, _ in wanted)
+        holders = (self._ranges[bisect_left(self._ranges, (start + 1,)) - 1] for start, _ in wanted)
         return [
             self._ahead[own][start - own[0] :][:length]
             for own, (start, length) in zip(holders, wanted, strict=True)
         ]
+
+    def read_at(self, length: int, start: int) -> bytes:
+        return bytes(self.parts([(start, length)])[0])
 
     def fetch(self, wanted: tuple[int, int]) -> pa.Buffer:
         return self._ahead.pop(wanted, None) or super().fetch(wanted)

@@ -1,0 +1,82 @@
+"""Stops a Parquet file that decodes to far more than its footer shows, which is what reads are planned by.
+
+Dictionaries, runs and shared prefixes make gigabytes of a few bytes, and pyarrow sets no limit. So batches
+are kept as small as the worst case needs, and what they take is counted.
+"""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow as pa
+
+from unischema_io import limits
+from unischema_io.codecs.foreign import plain_type
+from unischema_io.errors import DecodeError
+from unischema_io.formats.base import Piece
+from unischema_io.formats.parquet.pages import Chunk, Pages, Read
+from unischema_io.formats.unify import widened
+from unischema_io.storage.files import DataFile
+from unischema_io.storage.store import Store
+
+_WORST_BATCH_BYTES = 2**27
+_LARGE_DICTIONARY = 2**22
+
+
+class ExpansionGuard:
+    def __init__(self, store: Store, most_hidden_bytes: int) -> None:
+        self._store, self._most_hidden_bytes = store, most_hidden_bytes
+        self._hidden: defaultdict[DataFile, dict[int, int]] = defaultdict(dict)  # By row group.
+        self._lock = threading.Lock()
+
+    def safe_rows(self, piece: Piece, chunks: Sequence[Chunk], read: Read) -> int:
+        """How many rows of these chunks to decode at once at most."""
+        rows, paged = max(piece.rows, 1), [(chunk, chunk.pages(read)) for chunk in chunks]
+        claimed = sum(max(pages.size, pages.values * (chunk.width or 8)) for chunk, pages in paged)
+        stated = sum(chunk.stated_bytes for chunk in chunks)
+        if max(claimed, stated) > rows * limits.DECOMPRESSED_BYTES:
+            raise DecodeError(
+                f"{self._store.url(piece.file.path)}, row group {piece.index} has rows that unpack to more "
+                f"than the limit of {limits.DECOMPRESSED_BYTES} bytes each."
+            )
+        self._note(piece, claimed, piece.bytes)
+        harmless = _WORST_BATCH_BYTES // max(len(chunks), 1)
+        worst_row = sum(_worst_row(*each, rows, harmless, read) for each in paged if each[0].width is None)
+        self._note(piece, worst_row, stated)  # No batch is smaller than a row.
+        return max(1, _WORST_BATCH_BYTES // worst_row) if worst_row else rows
+
+    def counted(
+        self, piece: Piece, batches: Iterable[pa.RecordBatch], has_dictionaries: bool
+    ) -> Iterator[pa.RecordBatch]:
+        size = 0
+        for batch in batches:
+            if has_dictionaries:
+                batch = batch.cast(pa.schema(f.with_type(widened(plain_type(f.type))) for f in batch.schema))
+            self._note(piece, size := size + batch.get_total_buffer_size(), piece.bytes)
+            yield batch
+
+    def _note(self, piece: Piece, size: int, expected: int) -> None:
+        if (excess := size - limits.PARQUET_EXPANSION * expected) <= 0:
+            return
+        with self._lock:
+            hidden = self._hidden[piece.file]
+            hidden[piece.index] = max(excess, hidden.get(piece.index, 0))
+            total = sum(hidden.values())
+        if total > self._most_hidden_bytes:
+            raise DecodeError(
+                f"{self._store.url(piece.file.path)}, row group {piece.index} unpacks to far more than its "
+                f"footer shows, and the file is past the limit of {self._most_hidden_bytes} such bytes. "
+                "If you trust it and have the memory, raise the format option max_hidden_bytes."
+            )
+
+
+def _worst_row(chunk: Chunk, pages: Pages, rows: int, harmless: int, read: Read) -> int:
+    """The bytes that repeated strings can give a row. 0 if they take no more than `harmless` in all."""
+    longest = pages.longest_prefixed
+    if pages.coded * pages.dictionary_size > harmless:
+        # Photos that each occur once would be read twice for nothing.
+        is_large = pages.dictionary_stop - pages.dictionary_start > _LARGE_DICTIONARY
+        if pages.coded > pages.entries or not is_large:
+            longest = max(longest, chunk.longest_entry(pages, read))
+    repeats = pages.coded + pages.prefixed
+    return longest * min(repeats, -(-pages.values // rows)) if repeats * longest > harmless else 0
