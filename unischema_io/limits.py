@@ -15,6 +15,7 @@ DECOMPRESSED_BYTES = 2**31 - 1  # Of one cell, page or document. Parquet's own s
 PARQUET_EXPANSION = 16  # What a row group decodes to beyond so many times its listed size is hidden.
 PARQUET_HIDDEN_BYTES = 2**29  # In one file.
 IMAGE_PIXELS = MAX_IMAGE_PIXELS
+AUDIO_SAMPLES = 500_000_000  # Over all channels. As float32 they just fit a cell.
 PIECE_ROWS = 2**31
 CARBON_PAGE_ROWS = 2**24
 COLUMNS = 2**20

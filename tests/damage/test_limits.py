@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import soundfile
 from crafted_parquet import delta_file, dictionary_file, list_file
 from format_samples import carbon_file, number_page, png
 
@@ -92,6 +93,12 @@ def huge_jpeg():
     return cell(content, np.uint8, (None, None, 3), CompressedImageCodec("jpeg"))
 
 
+def huge_flac():
+    soundfile.write(file := io.BytesIO(), np.zeros(8), 8000, format="FLAC")
+    content = file.getvalue()
+    return content[:22] + struct.pack(">I", 2**31) + content[26:]  # The count of samples.
+
+
 def sparse_ndarray():
     content = struct.pack("<I2i2qi2q3i2iq", 0xF993FAC9, 1, 2, 0, 2**20, 2, 2**20, 2**20, 1, 0, 0, 6, 1, 0)
     return cell(content, object, (), MxnetArrayCodec())
@@ -166,6 +173,10 @@ CASES = {
     "circle.yaml": (lambda: b"a: &a [*a]", DEEP),
     "aliases.yaml": (lambda: aliases("[%s]"), "its aliases make more"),
     "merges.yaml": (lambda: aliases("{<<: [%s]}"), "its aliases make more"),
+    "sound.yaml": (
+        lambda: b"{name: b, dataset_urls: in/a.jsonl, features: {x: audio}, data_dir: out}",
+        f"limit of {limits.AUDIO_SAMPLES}",
+    ),
     "record.json": (
         lambda: b'{"name": "a", "dataset_urls": "in/a.gz", "dataset_format": "text", "data_dir": "out"}',
         "unpacks to more than the limit",
@@ -178,6 +189,8 @@ def outcomes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("limits")
     (folder / "in").mkdir()
     (folder / "in/a.gz").write_bytes(repeated(b"\0", 4096))
+    (folder / "in/a.flac").write_bytes(huge_flac())
+    (folder / "in/a.jsonl").write_text('{"x": "a.flac"}')
     for name, (make, _) in CASES.items():
         (folder / name).write_bytes(make())
     environment = os.environ | {"ARROW_DEFAULT_MEMORY_POOL": "system"}  # The others reserve a gigabyte.

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from unischema_io import limits
 from unischema_io.codecs import (
     CompressedImageCodec,
     CompressedNdarrayCodec,
@@ -123,6 +124,11 @@ class Feature:
             with sound:
                 if self.sample_rate not in (None, sound.samplerate):
                     raise ValueError(f"its sample rate is {sound.samplerate}, not {self.sample_rate}")
+                if (samples := sound.frames * sound.channels) > limits.AUDIO_SAMPLES:
+                    raise ValueError(
+                        f"it claims {samples} samples, above the limit of {limits.AUDIO_SAMPLES}. Split it, "
+                        "or encode it again if it does not state its length"
+                    )
                 return sound.samplerate if self.kind == "sample_rate" else sound.read(dtype="float32")
         except soundfile.LibsndfileError as error:
             raise ValueError(f"{value!r:.60} cannot be decoded: {error.error_string}") from None
