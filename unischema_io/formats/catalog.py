@@ -92,7 +92,8 @@ class Catalog:
                     if not marks_bad:
                         raise bad_row_error(self.describe_row(~first_bad))
                     batch = batch.append_column(BAD_ROWS, marks)
-                count += len(batch)
+                if (count := count + len(batch)) > piece.rows:
+                    break
                 yield batch
         except (pa.ArrowException, OSError) as error:
             if not is_damage(error):
@@ -100,9 +101,8 @@ class Catalog:
             field = self._unreadable_field(piece, stored, batch_rows)
             raise DecodeError(f"{self.describe_piece(number)}{field} is damaged: {error}") from error
         if count != piece.rows:
-            raise DecodeError(
-                f"{self.describe_piece(number)} is damaged: it has {count} rows, not {piece.rows}."
-            )
+            found = f"{count} rows{' or more' * (count > piece.rows)}"
+            raise DecodeError(f"{self.describe_piece(number)} is damaged: it has {found}, not {piece.rows}.")
 
     def pick(self, number: int, columns: pa.Schema, rows: np.ndarray) -> pa.RecordBatch | None:
         """Only these rows of a small piece, or None if `read` must do it, or say what is damaged."""
