@@ -1,11 +1,12 @@
-"""The native parsers of records and text alone, which are many times as quick to try as a reader."""
+"""The native parsers alone, which are many times as quick to try as a reader."""
 
 import numpy as np
 import pyarrow as pa
 
 from fuzz.targets.base import target
-from fuzz.targets.files import CSV, JSON, RECORDS, record_seeds, with_checksums
+from fuzz.targets.files import CSV, JSON, RECORDS, parquet_seeds, record_seeds, with_checksums
 from unischema_io import _native
+from unischema_io.formats.parquet.pages import Pages
 from unischema_io.formats.records.slots import RAGGED, Parsed, Slot, Type
 from unischema_io.formats.records.survey import Form
 from unischema_io.formats.text.framing import Framing
@@ -98,3 +99,11 @@ def csv_numbers(choice: int, content: bytes) -> None:
         assert present.tolist() == list(map(bool, cells))
         expected = pa.array([cell or "0" for cell in cells], pa.string()).cast(pa.from_numpy_dtype(dtype))
         np.testing.assert_array_equal(values, expected)
+
+
+@target(lambda: [each[4:500] for each in parquet_seeds()])
+def parquet_pages(choice: int, content: bytes) -> None:
+    """The file may end before the chunk does."""
+    pages = Pages(*_native.survey_pages(lambda size, at: content[at : at + size], 0, len(content) + choice))
+    assert min(pages) >= 0 and pages.coded + pages.prefixed <= pages.values
+    assert _native.longest_entry(np.frombuffer(content, np.uint8)) <= len(content)
