@@ -27,14 +27,18 @@ def file_of(format, ids, folder):
     if format == "text":
         return ".txt", "".join(f"{n:04}\n" for n in ids).encode()
     if format == "parquet":
-        pq.write_table(pa.table({"id": list(ids)}), sink := io.BytesIO(), row_group_size=16)
-        return ".parquet", sink.getvalue()
+        return ".parquet", parquet_of(pa.table({"id": list(ids)}), row_group_size=16)
     if format == "carbondata":
         pages = [number_page(ids[first : first + 8], 2) for first in range(0, len(ids), 8)]
         return ".carbondata", carbon_file([pages[first : first + 2] for first in range(0, len(pages), 2)])
     write_records(format, ids, folder)
     (path,) = (each for each in folder.iterdir() if each.is_file() and each.suffix != ".idx")
     return path.suffix, path.read_bytes()
+
+
+def parquet_of(table, **options):
+    pq.write_table(table, sink := io.BytesIO(), **options)
+    return sink.getvalue()
 
 
 def write_records(format, ids, url, **options):

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 import soundfile
 from crafted_parquet import delta_file, dictionary_file, list_file
-from format_samples import carbon_file, number_page, png
+from format_samples import carbon_file, number_page, parquet_of, png
 
 from unischema_io import (
     CompressedImageCodec,
@@ -64,11 +64,6 @@ HIDDEN, VAST_ROWS = "far more than its footer shows", "rows that unpack to more 
 
 def repeated(text, megabytes):
     return gzip.compress(text * (2**20 // len(text))) * megabytes
-
-
-def parquet_of(table, **options):
-    pq.write_table(table, sink := io.BytesIO(), **options)
-    return sink.getvalue()
 
 
 def cell(content, *field):

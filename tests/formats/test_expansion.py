@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from crafted_parquet import delta_file, dictionary_file, list_file
+from format_samples import parquet_of
 
 from unischema_io import DecodeError, make_batch_reader, make_reader
 from unischema_io._native import longest_entry, survey_pages
@@ -20,8 +21,7 @@ OF_DELTAS = {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
 
 
 def written(cells, **options):
-    pq.write_table(pa.table({"x": cells}), sink := io.BytesIO(), **options)
-    return sink.getvalue()
+    return parquet_of(pa.table({"x": cells}), **options)
 
 
 def often_long():

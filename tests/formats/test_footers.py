@@ -1,20 +1,15 @@
-import io
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from format_samples import parquet_of
 
 from unischema_io import DecodeError, make_batch_reader
 from unischema_io._native import skim_footer
 from unischema_io.formats.parquet.footer import footer_size
 from unischema_io.formats.parquet.pages import Chunk
-
-
-def written(table, **options):
-    pq.write_table(table, sink := io.BytesIO(), **options)
-    return sink.getvalue()
 
 
 def footer_of(content):
@@ -41,7 +36,7 @@ TABLE = pa.table(
 def test_a_skim_agrees_with_pyarrow(rows):
     table = pa.concat_tables([TABLE] * 20)[:rows]
     sorting = [pq.SortingColumn(0, descending=True)]
-    assert_skimmed_as_pyarrow_parses(written(table, row_group_size=2, sorting_columns=sorting))
+    assert_skimmed_as_pyarrow_parses(parquet_of(table, row_group_size=2, sorting_columns=sorting))
 
 
 def test_a_skim_agrees_with_pyarrow_on_other_writers_files(corpus):
@@ -55,7 +50,7 @@ def test_a_skim_agrees_with_pyarrow_on_other_writers_files(corpus):
 
 
 def test_a_skim_refuses_cut_and_nested_input_and_survives_any():
-    footer, random = footer_of(written(TABLE, store_schema=False))[:-8], np.random.default_rng(0)
+    footer, random = footer_of(parquet_of(TABLE, store_schema=False))[:-8], np.random.default_rng(0)
     for content in [
         *(footer[:size] for size in range(len(footer))),
         b"\x1c" * 10**6,
@@ -80,4 +75,4 @@ def test_files_share_a_schema_only_if_all_of_it_is_equal(tmp_path):
 
 def test_a_footer_longer_than_its_file_is_refused():
     with pytest.raises(DecodeError, match="cut off"):
-        make_batch_reader(written(TABLE)[:-8] + (2**31).to_bytes(4, "little") + b"PAR1")
+        make_batch_reader(parquet_of(TABLE)[:-8] + (2**31).to_bytes(4, "little") + b"PAR1")

@@ -1,5 +1,4 @@
 import gzip
-import io
 import os
 import threading
 import tracemalloc
@@ -7,9 +6,8 @@ from contextlib import suppress
 from itertools import chain, islice
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-from format_samples import RECORD_FORMATS, file_of
+from format_samples import RECORD_FORMATS, file_of, parquet_of
 
 from unischema_io import (
     CheckpointError,
@@ -205,8 +203,7 @@ def test_a_late_row_that_does_not_fit(serve, monkeypatch, format, good, bad, mes
 
 def test_parquet_inside_parquet(serve, monkeypatch):
     def stored(**columns):
-        pq.write_table(pa.table(columns), sink := io.BytesIO(), compression="none")
-        return sink.getvalue()
+        return parquet_of(pa.table(columns), compression="none")
 
     monkeypatch.setattr(parquet, "_BLOCK", 64)
     cells = [stored(inner=[1]), b"PAR1PAR1", 2 * stored(inner=[2])]
