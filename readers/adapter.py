@@ -7,7 +7,7 @@ import numpy as np
 
 from unischema_io.arguments import whole_number
 from unischema_io.errors import DatasetError
-from unischema_io.readers.blocks import Convert, Form
+from unischema_io.readers.blocks import SKIPPED, Convert, Form
 from unischema_io.readers.closing import Closing
 from unischema_io.readers.ranks import process_group
 from unischema_io.readers.readable import Readable
@@ -59,15 +59,20 @@ class Adapter(Closing):
 
     def _iterate(self, number: int) -> Iterator[Any]:
         take, form = self.reader.take, self.form
-        while number == self._passes:
+
+        def next_item() -> Any:
+            if number != self._passes:
+                raise RuntimeError(
+                    "A newer loop over this loader has begun. For two loops at once, make two readers."
+                )
             try:
-                yield take(form)
+                return take(form)
             except StopIteration:
                 self.reader.reset()
-                return
-        raise RuntimeError(
-            "A newer loop over this loader has begun. For two loops at once, make two readers."
-        )
+                raise
+
+        # No generator, which after an error would pass for an epoch that has ended.
+        return iter(next_item, SKIPPED)
 
 
 def begin_pass(reader: Readable) -> None:

@@ -96,6 +96,20 @@ def test_the_sampler_counts_passes(numbers):
             len(loader)
 
 
+def test_a_failure_does_not_pass_for_the_end_of_the_epoch(numbers):
+    failures = [OSError("once")]
+
+    def collate(rows):
+        if any(row["id"] == 100 for row in rows) and failures:
+            raise failures.pop()
+        return [row["id"] for row in rows]
+
+    batches, seen = iter(DataLoader(make_batch_reader(numbers, 16, shuffle=False), collate_fn=collate)), []
+    with pytest.raises(OSError, match="once"):
+        seen.extend(batches)
+    assert [number for batch in [*seen, *batches] for number in batch] == list(range(250))
+
+
 def test_an_older_loop_fails_instead_of_sharing_batches(numbers):
     with DataLoader(make_batch_reader(numbers, 32)) as loader:
         older = iter(loader)
