@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, repeat
+from itertools import accumulate, chain, repeat
 from operator import getitem
 from typing import Any, NamedTuple
 
@@ -76,13 +76,16 @@ class LateItems:
     convert: Convert
 
     @staticmethod
-    def suit(block: Block) -> bool:
-        return len(block.sizes) > 1 and all(
-            type(column) is np.ndarray and column.dtype.kind not in "OSU" for column in block.columns.values()
-        )
+    def suit(block: Block, are_rows: bool) -> bool:
+        columns = block.columns.values()
+        are_plain = (type(column) is np.ndarray and column.dtype.kind not in "OSU" for column in columns)
+        return are_rows or (len(block.sizes) > 1 and all(are_plain))
 
     def __len__(self) -> int:
         return len(self.block.sizes)
+
+    def __iter__(self) -> Iterator[Any]:
+        return chain.from_iterable(self.portions())
 
     def portions(self) -> Iterator[list[Any]]:
         columns = self.block.columns.values()

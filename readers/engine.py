@@ -2,7 +2,9 @@
 
 import copy
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +23,26 @@ from unischema_io.readers.pool import Pool
 from unischema_io.readers.prefetch import Finished, Prefetcher, Task
 from unischema_io.readers.processes import Processes
 from unischema_io.readers.selection import Selection
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What it takes to make an engine for the same rows, without listing or counting them again."""
+
+    catalog: Catalog
+    options: ReaderOptions
+    matches: tuple[np.ndarray, np.ndarray]
+    fingerprint: list[object]  # A function's own may change as it is called, or on its way to a process.
+
+    @classmethod
+    def of(cls, engine: "Engine") -> "Blueprint":
+        return cls(engine.catalog, engine.options, engine.selection.matches, engine.selection.fingerprint)
+
+    def build(self, **changes: Any) -> "Engine":
+        """With these options changed. It shares no lock, connection or worker process with any other."""
+        engine = Engine(self.catalog.reconnected(), replace(self.options, **changes), Diagnostics())
+        engine.selection.matches, engine.selection.fingerprint = self.matches, self.fingerprint
+        return engine
 
 
 class Engine:
@@ -103,13 +125,6 @@ class Engine:
             pool.close()
             raise
 
-    def reopened(self) -> "Engine":
-        """An engine for the same rows that shares no lock, connection or worker process with this one."""
-        engine = Engine(self.catalog.reconnected(), self.options, Diagnostics())
-        engine.selection.matches = self.selection.matches
-        engine.selection.fingerprint = self.selection.fingerprint
-        return engine
-
     def close(self) -> None:
         self.processes.close()
         if self.cache:
@@ -117,8 +132,6 @@ class Engine:
 
     def _finish(self, output: Output, batch: pa.RecordBatch, task: Task, pool: Pool) -> Finished:
         self.processes.attend(pool)
-        if isinstance(self.finisher, Finisher):
-            return self.finisher.finish_or_leave(output, batch, task, pool)
         return self.finisher.finish(output, batch, task, pool)
 
     def _open_feed(self, ordering: Ordering, pool: Pool, stretches: Iterator[Stretch]) -> RowFeed:

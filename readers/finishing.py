@@ -56,16 +56,14 @@ class Finisher:
         if options.pad:
             self._add(self._batch_stages, PadRagged(self.schema, options.pad))
 
-    def finish(self, output: Output, batch: pa.RecordBatch, task: Task, pool: Pool) -> tuple[list[Any], int]:
+    def finish(self, output: Output, batch: pa.RecordBatch, task: Task, pool: Pool) -> Finished:
         """An item for each step of the task, and the bytes that they hold."""
-        return self._convert(output, self.shape(output, self.decode(output, batch, task, pool), task))
-
-    def finish_or_leave(self, output: Output, batch: pa.RecordBatch, task: Task, pool: Pool) -> Finished:
-        """As `finish`, but the last step is left to the consumer where it does that more cheaply."""
         blocks = self.shape(output, self.decode(output, batch, task, pool), task)
-        if output.only_cuts and len(blocks) == 1 and (output.for_rows or LateItems.suit(blocks[0])):
-            return LateItems(blocks[0], output.convert), blocks[0].bytes
-        return self._convert(output, blocks)
+        size = sum(block.bytes for block in blocks)
+        if output.only_cuts and len(blocks) == 1 and LateItems.suit(blocks[0], output.for_rows):
+            return LateItems(blocks[0], output.convert), size
+        with self._diagnostics.timing("convert"):
+            return [item for block in blocks for item in output.convert(block)], size
 
     def decode(self, output: Output, batch: pa.RecordBatch, task: Task, pool: Pool) -> Block:
         # A transform may look at an image, which must then be finished first.
@@ -93,11 +91,6 @@ class Finisher:
             if task.repeats or task.borrowed:
                 blocks = [blocks[0].padded(task.repeats, task.borrowed)]
             return blocks
-
-    def _convert(self, output: Output, blocks: list[Block]) -> tuple[list[Any], int]:
-        with self._diagnostics.timing("convert"):
-            items = [item for block in blocks for item in output.convert(block)]
-            return items, sum(block.bytes for block in blocks)
 
     def _add(self, stages: list[Callable[[Block], Block]], stage: Any) -> None:
         stages.append(stage)

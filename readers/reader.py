@@ -17,7 +17,7 @@ from unischema_io.errors import CheckpointError
 from unischema_io.formats.catalog import Catalog
 from unischema_io.readers.blocks import SKIPPED, Form, as_batches, as_rows
 from unischema_io.readers.diagnostics import Diagnostics
-from unischema_io.readers.engine import Engine
+from unischema_io.readers.engine import Blueprint, Engine
 from unischema_io.readers.finishing import Output
 from unischema_io.readers.ngram import NGram
 from unischema_io.readers.options import ReaderOptions
@@ -210,7 +210,13 @@ class Reader(BaseReader):
             self._pause()
             old, new = self._layout(self._form, self._engine), self._layout(form, self._engine)
             if old != new:
-                self._move_to(self._route.position_after(self._delivered).recounted(old, new))
+                position = self._route.position_after(self._delivered)
+                if self._has_own_seed and position.is_mid_epoch:
+                    raise CheckpointError(
+                        "With shards and seed=None, an epoch that was begun must go on with the same batch "
+                        "size. Give the readers a seed, or begin a new epoch with reset()."
+                    )
+                self._move_to(position.recounted(old, new))
             self._form = form
 
     def count(self, form: Form, whole: bool = False, rank: int | None = None) -> int:
@@ -275,7 +281,7 @@ class Reader(BaseReader):
 
     def _start(self) -> Prefetcher:
         if self._is_forked:
-            self._engine, self._is_forked = self._engine.reopened(), False
+            self._engine, self._is_forked = Blueprint.of(self._engine).build(), False
             self._engine.processes.end_with(self)
             vars(self).pop("_route", None)
         _started.add(self)

@@ -34,6 +34,7 @@ from unischema_io.datasets.builds.features import features_of
 from unischema_io.datasets.builds.slices import ranges_of
 from unischema_io.formats.petastorm.metadata import INDEXES_KEY, SCHEMA_KEY
 from unischema_io.formats.records.lists import read_image_list, read_index
+from unischema_io.readers.planning.checkpoint import Checkpoint
 from unischema_io.storage.commits import Commit, sealed
 from unischema_io.storage.pieces import serialize_pieces
 
@@ -146,6 +147,7 @@ def checkpoint_seeds() -> list[bytes]:
                 reader.load_state_dict(states[0])
             next(reader)
             states.append(reader.state_dict())
+    states.append(Checkpoint.from_dict(states[0]).with_gaps([(0, 1), (3, 5)]).to_dict())
     return [json.dumps({**state, "data": ""}).encode() for state in states]
 
 

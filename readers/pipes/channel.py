@@ -86,7 +86,8 @@ class Channel:
 
         def finish() -> tuple[list[Any], int]:
             self.processes.attend(pool)
-            return finisher.finish(output, stored, task, pool)
+            items, size = finisher.finish(output, stored, task, pool)
+            return list(items), size
 
         return pool.compute(finish)
 

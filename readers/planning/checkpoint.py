@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from typing import Any
 
 from unischema_io import limits
 from unischema_io.arguments import check_choice, whole_number
 from unischema_io.errors import CheckpointError
-from unischema_io.readers.planning.plan import Layout, Ordering, Planner, Taken
+from unischema_io.readers.planning.plan import AllBut, Layout, Ordering, Planner, Ranges, Taken
 from unischema_io.readers.planning.position import Position, Route
 
 _FORMAT = 1
@@ -36,7 +37,7 @@ class Checkpoint:
             "epoch": position.epoch,
             "runs_on": position.runs_on,
             "history": [
-                {**asdict(layout), "steps": steps if isinstance(steps, int) else list(steps)}
+                {**asdict(layout), "steps": _as_json(steps)}
                 for layout, steps in (*position.history, (self.layout, position.step))
             ],
         }
@@ -71,10 +72,33 @@ class Checkpoint:
                 f"The state was saved by rank {self.rank} with seed=None, so only that rank can load it, "
                 "with the same settings. To resume on any layout, give the readers a seed."
             )
+        if self.rank is not None and position.history:
+            raise CheckpointError(
+                "The state was saved with seed=None behind several of torch's workers, so only an "
+                "IterableDataset can load it. To resume with any loader, give the readers a seed."
+            )
         self._check_position(planner)
         if position.runs_on and layout != self.layout:
             position = Route(planner, self.layout, 0, position, None).settled_origin()
         return position.recounted(self.layout, layout)
+
+    def with_gaps(self, left: Ranges) -> "Checkpoint":
+        """Of the epoch only these steps are left, which are counted from the position."""
+        position = self.position
+        taken = AllBut([(position.step + start, position.step + stop) for start, stop in left])
+        return replace(
+            self, position=replace(position, step=0, history=(*position.history, (self.layout, taken)))
+        )
+
+    def without_gaps(self) -> tuple["Checkpoint", Ranges | None]:
+        """What `with_gaps` made this from, or else itself."""
+        position = self.position
+        layout, taken = position.history[-1] if position.history else (None, None)
+        if position.step or layout != self.layout or not isinstance(taken, AllBut):
+            return self, None
+        step = taken.left[0][0]
+        left = [(start - step, stop - step) for start, stop in taken.left]
+        return replace(self, position=replace(position, step=step, history=position.history[:-1])), left
 
     def _check_position(self, planner: Planner) -> None:
         """A place that no reader can have reached would end an epoch early, without a word."""
@@ -87,6 +111,12 @@ class Checkpoint:
             raise CheckpointError(f"The state is damaged: {error}") from error
 
 
+def _as_json(taken: Taken) -> Any:
+    if isinstance(taken, AllBut):
+        return {"left": list(map(list, taken.left))}
+    return list(taken) if isinstance(taken, tuple) else taken
+
+
 def _parse_layout(entry: Mapping[str, Any]) -> tuple[Layout, Taken]:
     layout = Layout(**{name: value for name, value in entry.items() if name != "steps"})
     check_choice("last_batch", layout.last_batch, ("keep", "drop", "pad", "pieces"))
@@ -97,6 +127,11 @@ def _parse_layout(entry: Mapping[str, Any]) -> tuple[Layout, Taken]:
     }
     layout = replace(layout, **counts)
     steps = entry["steps"]
+    if isinstance(steps, Mapping):
+        left = [(_count("steps", start), _count("steps", stop)) for start, stop in steps["left"]]
+        if not left or [*chain(*left)] != sorted(chain(*left)):
+            raise ValueError("the steps that are left do not ascend")
+        return layout, AllBut(left)
     if isinstance(steps, list) and len(steps) == layout.shard_count:
         return layout, tuple(_count("steps", each) for each in steps)
     return layout, _count("steps", steps)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -41,7 +42,17 @@ class Ordering:
     reshard_each_epoch: bool
 
 
-Taken = int | tuple[int, ...]  # The steps of every rank, or of each.
+Ranges = Sequence[tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class AllBut:
+    """Every step of an epoch but those that are left. Workers that each read a stretch leave such gaps."""
+
+    left: Ranges
+
+
+Taken = int | tuple[int, ...] | AllBut  # The steps of every rank, or of each.
 History = Sequence[tuple[Layout, Taken]]  # The layouts under which an epoch was begun.
 
 
@@ -71,6 +82,15 @@ class RankPlan:
         ):
             yield from islice(self.cutter.windows(self.filler, None, 0), 1)
 
+    def remainder(self, taken: Taken) -> Tape:
+        """The rank's rows that have not come in these steps."""
+        position = partial(self.steps.position, self.rank)
+        if not isinstance(taken, AllBut):
+            steps = taken[self.rank] if isinstance(taken, tuple) else taken
+            return self.cutter.remainder(self.tape, self.key, position(steps))
+        gaps = (self.cutter.between(self.tape, self.key, *map(position, steps)) for steps in taken.left)
+        return Tape.join([*gaps, self.remainder(self.steps.most)])
+
 
 class Stretch(NamedTuple):
     """Steps `first` to `last` of a plan, the last excluded."""
@@ -93,11 +113,8 @@ class Planner:
             cut_epoch = epoch if self.ordering.reshard_each_epoch else 0
             tape = tape.permuted(order.derive_key("tape", self.ordering.cut_seed, cut_epoch))
         for generation, (old, taken) in enumerate(history):
-            steps = np.broadcast_to(taken, old.shard_count)
-            tape = Tape.join(
-                plan.cutter.remainder(plan.tape, plan.key, plan.steps.position(plan.rank, steps[plan.rank]))
-                for plan in self._deal(tape, epoch, generation, old, range(old.shard_count))
-            )
+            plans = self._deal(tape, epoch, generation, old, range(old.shard_count))
+            tape = Tape.join(plan.remainder(taken) for plan in plans)
         return next(self._deal(tape, epoch, len(history), layout, [rank]))
 
     def _deal(

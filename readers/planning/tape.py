@@ -27,15 +27,17 @@ class Run(NamedTuple):
 
 
 class Leftover(NamedTuple):
-    """The rows of a shuffled run that had not been consumed."""
+    """The rows of a shuffled run that had not been consumed: those whose turns were `first` to `last`."""
 
     run: Run
     key: int
-    consumed: int
+    first: int
+    last: int
 
     def ordinals(self) -> np.ndarray:
         ordinals = self.run.ordinals()
-        return ordinals[order.permutation(self.key, len(ordinals)) >= self.consumed]
+        turns = order.permutation(self.key, len(ordinals))
+        return ordinals[(self.first <= turns) & (turns < self.last)]
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,9 @@ class Tape:
     def permuted(self, key: int) -> "Tape":
         """In a random order that takes from all parts of the dataset in turn."""
         return self[np.argsort(self.pieces, kind="stable")[order.spread_permutation(key, len(self))]]
+
+    def without_empty_runs(self) -> "Tape":
+        return self[np.flatnonzero(self.sizes)]
 
     def cut(self, ranges: Iterable[tuple[int, int]]) -> list["Tape"]:
         """The rows at each range of positions."""

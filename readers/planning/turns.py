@@ -3,14 +3,16 @@
 Each worker gets one stretch of every epoch, so that it reads only the windows of that stretch.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-Ranges = Sequence[tuple[int, int]]  # Of steps, counted from the start of the pass.
+from unischema_io.readers.planning.plan import Ranges
 
 
 @dataclass(frozen=True)
 class Turns:
+    """Steps are counted from the start of the pass."""
+
     lengths: Iterable[int]  # The steps of each epoch of the pass. It may be endless.
     left: Ranges | None  # What a resumed pass still has to take of its first epoch, if that has gaps.
     workers: int

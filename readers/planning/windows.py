@@ -5,7 +5,7 @@ equal part of every run, so that large pieces stream side by side.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
@@ -54,22 +54,26 @@ class Window:
         """For each row of a part, how many of the part's rows come before it."""
         return order.permutation(self.part_key(index), size)
 
+    def between(self, start: int, stop: int) -> Tape:
+        """The rows that this window gives from `start` to `stop`."""
+        parts = self.parts
+        if self.key is None:  # In stored order a cohort is one run.
+            return replace(parts, starts=parts.starts + start, stops=parts.starts + stop)
+        firsts, lasts = (order.merge_counts(self.key, parts.sizes, at).tolist() for at in (start, stop))
+        return Tape.of_runs(
+            [
+                Run(run.piece, 0, last - first, Leftover(run, self.part_key(index), first, last))
+                for index, (run, first, last) in enumerate(zip(parts.runs(), firsts, lasts, strict=True))
+            ]
+        )
+
     def remainder(self, consumed: int) -> Tape:
         """What is left of the whole cohort once `consumed` rows of this window are gone."""
-        parts, cohort = self.parts, self.cohort
+        parts = self.parts
         if self.key is None or not consumed:
-            starts = parts.starts + consumed  # In stored order a cohort is one run.
-            left = Tape(cohort.pieces, starts, cohort.stops, cohort.leftovers)
-        else:
-            counts = order.merge_counts(self.key, parts.sizes, consumed).tolist()
-            unread = [
-                Run(run.piece, 0, run.stop - run.start - count, Leftover(run, self.part_key(index), count))
-                for index, (run, count) in enumerate(zip(parts.runs(), counts, strict=True))
-            ]
-            left = Tape.join(
-                [Tape.of_runs(unread), Tape(cohort.pieces, parts.stops, cohort.stops, cohort.leftovers)]
-            )
-        return left[np.flatnonzero(left.sizes)]
+            return replace(self.cohort, starts=parts.starts + consumed).without_empty_runs()
+        unread = self.between(consumed, int(parts.sizes.sum()))
+        return Tape.join([unread, replace(self.cohort, starts=parts.stops)]).without_empty_runs()
 
     def _cut(self, number: int) -> np.ndarray:
         return self.cohort.starts + self.cohort.sizes * number // self.count
@@ -92,6 +96,19 @@ class WindowCutter:
         for after, window, start, _ in self._walk(tape, key, position):
             return Tape.join([window.remainder(start), tape[after:]])
         return tape[:0]
+
+    def between(self, tape: Tape, key: int | None, start: int, stop: int) -> Tape:
+        """The rows that come at these positions."""
+        if start >= stop:
+            return tape[:0]
+        after_head, head, first, size = next(self._walk(tape, key, start))
+        after_tail, tail, last, _ = next(self._walk(tape, key, stop - 1))
+        if (after_head, head.number) == (after_tail, tail.number):
+            return head.between(first, last + 1).without_empty_runs()
+        middle = tape[np.arange(after_head - len(head.cohort), after_tail)]
+        middle.starts[: len(head.cohort)] = head.parts.stops
+        middle.stops[-len(tail.cohort) :] = tail.parts.starts
+        return Tape.join([head.between(first, size), middle, tail.between(0, last + 1)]).without_empty_runs()
 
     def _walk(self, tape: Tape, key: int | None, position: int) -> Iterator[tuple[int, Window, int, int]]:
         sizes = tape.sizes

@@ -1,7 +1,8 @@
 """A reader as a dataset for torch's own DataLoader."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,16 +10,27 @@ import torch
 from torch.utils.data import get_worker_info
 
 from unischema_io.arguments import whole_number
-from unischema_io.errors import CheckpointError
 from unischema_io.readers.adapter import as_reader, batch_form, begin_pass, check_shards
 from unischema_io.readers.blocks import SKIPPED, Block, Form
-from unischema_io.readers.planning.turns import Ranges, Turns
+from unischema_io.readers.planning.checkpoint import Checkpoint
+from unischema_io.readers.planning.plan import Ranges
+from unischema_io.readers.planning.turns import Turns
 from unischema_io.readers.pool import usable_cores
 from unischema_io.readers.pytorch.ledger import Ledger, State
 from unischema_io.readers.pytorch.loader import MakeBatches, pads
 from unischema_io.readers.pytorch.tensors import as_row_dicts
+from unischema_io.readers.pytorch.watching import Watched, watch_loaders
 from unischema_io.readers.reader import Reader
 from unischema_io.readers.recipe import Recipe
+
+
+@dataclass
+class _Pass:
+    start: State
+    workers: int  # None of torch's, if it runs in this process.
+    steps: int | None = 0  # Those taken, with those of skipped rows, if they can be known.
+    is_in_order: bool = True
+    is_counted: bool = False
 
 
 class IterableDataset(torch.utils.data.IterableDataset):
@@ -42,17 +54,20 @@ class IterableDataset(torch.utils.data.IterableDataset):
         begin_pass(reader)
         self._ledger, self._recipe = Ledger(reader.state_dict()), Recipe.of(reader)
         self._twins: dict[int, Reader] = {}  # By process. A forked worker must leave its parent's alone.
-        self._taken = 0  # The steps of a pass in this process, with those of skipped rows.
+        self._last: _Pass | None = None  # That from which this process last took an item.
+        self._announced: _Pass | None = None  # While torch's loader begins it, and in that loader's workers.
+        watch_loaders(IterableDataset, IterableDataset._watch)
 
     def __iter__(self) -> Iterator[Any]:
         # No generator: every worker must join the pass, even one that is never asked for an item.
-        worker, reader = get_worker_info(), self._reader
+        worker, reader, announced = get_worker_info(), self._reader, self._announced
         if worker is None:
-            check_shards(reader)
-            start, self._taken = self._ledger.begin_alone(), 0
-            return self._counted(_read(reader, start, 0, 1, with_skipped=True), _following(reader, start))
+            begun = announced or self._begin(0)
+            items = _read_alone(reader, begun)
+            return items if announced else Watched(items, partial(self._note, begun))
         crew = worker.seed - worker.id  # torch draws one seed for the workers that it starts together.
-        start = self._ledger.join(crew, worker.id, worker.num_workers, partial(_following, reader))
+        following = None if announced else partial(_following, reader)
+        start = self._ledger.join(crew, worker.id, worker.num_workers, following)
         return _read(reader, start, worker.id, worker.num_workers)
 
     def __len__(self) -> int:
@@ -69,6 +84,10 @@ class IterableDataset(torch.utils.data.IterableDataset):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_twins": {}}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        watch_loaders(IterableDataset, IterableDataset._watch)
+
     def set_epoch(self, epoch: int) -> None:
         """Begin the next pass with this epoch. A state that was just loaded in it keeps its place."""
         reader, upcoming = self._reader, self._ledger.upcoming()
@@ -76,30 +95,33 @@ class IterableDataset(torch.utils.data.IterableDataset):
         if reader.first_epoch != epoch:
             left = left if reader.epoch == epoch else None
             reader.set_epoch(epoch)
-        self._ledger.restart(_state(reader, 0, left))
+        self._restart(_state(reader, 0, left))
 
     def state_dict(self, steps_consumed: int | None = None) -> dict[str, Any]:
-        """The position as JSON. torch's workers run ahead, so with them say how many batches were used."""
-        current = self._ledger.current()
-        start, workers = current or (self._ledger.upcoming(), 0)
-        if workers and (steps_consumed is None or not self._form.batched):
+        """The position as JSON. Behind other prefetching, say how many batches of this pass were used."""
+        unwatched = self._ledger.unwatched()
+        last = _Pass(*unwatched, steps=None) if unwatched else self._last or _Pass(self._ledger.upcoming(), 0)
+        steps = last.steps if steps_consumed is None else whole_number("steps_consumed", steps_consumed, 0)
+        if last.workers and not (self._form.batched and last.is_in_order):
             raise ValueError(
-                "torch's workers read ahead of your loop. Give the dataset a batch_size or a batch reader, "
-                "and pass state_dict(steps_consumed=n), where n counts the batches taken in this pass."
+                "Behind torch's workers a position can be saved only for batches that come in order. Give "
+                "the dataset a batch_size or a batch reader, and leave the DataLoader's in_order on."
             )
-        if steps_consumed is None:
-            steps_consumed = self._taken if current else 0
-        turns = _turns(self._reader, start, max(1, workers))
-        return _state(self._reader, *turns.after(whole_number("steps_consumed", steps_consumed, 0)))
+        if steps is None:
+            raise ValueError(
+                "torch's workers read ahead, and the dataset cannot see what your loop took. "
+                "Pass state_dict(steps_consumed=n), where n counts its batches that were used in this pass."
+            )
+        return _state(self._reader, *_turns(self._reader, last.start, max(1, last.workers)).after(steps))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Have the next pass continue from a saved position, with any number of workers."""
-        self._ledger.restart(_state(self._reader, 0, _load(self._reader, state)))
+        self._restart(_state(self._reader, 0, _load(self._reader, state)))
 
     @property
     def _reader(self) -> Reader:
         if os.getpid() not in self._twins:
-            options, changes = self._recipe.options, dict[str, Any]()
+            options, changes = self._recipe.engine.options, dict[str, Any]()
             if worker := get_worker_info():
                 changes["workers_count"] = -(-(options.workers_count or usable_cores()) // worker.num_workers)
                 if options.reader_pool_type == "process":  # torch's workers may have no children.
@@ -108,13 +130,32 @@ class IterableDataset(torch.utils.data.IterableDataset):
             self._twins[os.getpid()].converted(self._form)
         return self._twins[os.getpid()]
 
-    def _counted(self, items: Iterator[Any], following: State) -> Iterator[Any]:
-        given = (item for self._taken, item in enumerate(items, 1) if item is not SKIPPED)
-        for count, item in enumerate(given, 1):
-            if count == 2:  # Until now it may have been a peek.
-                self._ledger.advance(following)
-            yield item
-        self._ledger.advance(following)
+    def _restart(self, upcoming: State) -> None:
+        self._ledger.restart(upcoming)
+        self._last = None
+
+    def _begin(self, workers: int) -> _Pass:
+        check_shards(self._reader)
+        self._last = _Pass(self._ledger.announce(), workers)
+        return self._last
+
+    def _watch(self, loader: torch.utils.data.DataLoader, start: Callable[[], Iterator[Any]]) -> Watched:
+        begun = self._announced = self._begin(loader.num_workers)
+        begun.is_in_order = getattr(loader, "in_order", True)
+        if loader.num_workers and loader.batch_size is not None:
+            begun.steps = None
+        try:
+            return Watched(start(), partial(self._note, begun))
+        finally:
+            self._announced = None
+
+    def _note(self, current: _Pass, taken: int, has_ended: bool) -> None:
+        self._last = current
+        if current.workers and current.steps is not None:
+            current.steps = taken
+        if not current.is_counted and (taken > 1 or has_ended):  # Until now it may have been a peek.
+            current.is_counted = True
+            self._ledger.advance(current.start, _following(self._reader, current.start))
 
 
 def _make_batches(pads: bool, block: Block) -> list[Any]:
@@ -133,24 +174,27 @@ def _read(
         yield from reader.read_steps(first, last, with_skipped)
 
 
+def _read_alone(reader: Reader, current: _Pass) -> Iterator[Any]:
+    for steps, item in enumerate(_read(reader, current.start, 0, 1, with_skipped=True), 1):
+        current.steps = steps
+        if item is not SKIPPED:
+            yield item
+
+
 def _state(reader: Reader, first: int, left: Ranges | None) -> dict[str, Any]:
-    # Gaps go in a wrapper, so that a reader refuses the state rather than repeat the rows between them.
     state = reader.state_dict(first)
-    return state if left is None else {"reader": state, "steps_left": list(map(list, left))}
+    return state if left is None else Checkpoint.from_dict(state).with_gaps(left).to_dict()
 
 
 def _load(reader: Reader, state: State) -> Ranges | None:
-    """Move the reader to the state. Gives what is left of the epoch, if workers left gaps in it."""
-    if not isinstance(state, Mapping) or "steps_left" not in state:
-        reader.load_state_dict(state)
-        return None
-    reader.load_state_dict(state["reader"])
-    if reader.state_dict()["history"] != state["reader"]["history"]:
-        raise CheckpointError(
-            "The state was saved mid-epoch behind several of torch's workers, so it needs the same "
-            "shard_count, batch_size, last_batch and memory_limit. Our DataLoader's states need none of them."
-        )
-    return state["steps_left"]
+    """Move the reader to the state. Gives the steps that workers left, if those are still the same."""
+    saved, left = Checkpoint.from_dict(state).without_gaps()
+    if left is not None:
+        reader.load_state_dict(saved.to_dict())
+        if Checkpoint.from_dict(reader.state_dict()).layout == saved.layout:
+            return left
+    reader.load_state_dict(state)
+    return None
 
 
 def _turns(reader: Reader, start: State, workers: int) -> Turns:

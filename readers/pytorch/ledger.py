@@ -1,6 +1,6 @@
 """What the workers of torch's DataLoader agree on: where each pass begins.
 
-torch gives each worker a copy of the dataset, and tells the original of no pass. So this is shared memory.
+torch gives each worker a copy of the dataset, which a persistent one keeps. So this is shared memory.
 """
 
 import json
@@ -20,43 +20,49 @@ class Ledger:
         # A lock of the fork context could not be sent to a spawned worker.
         context: Any = multiprocessing.get_context("spawn")
         self._memory = context.Array("c", _BYTES)
-        self._memory.value = json.dumps({"upcoming": upcoming, "passes": [], "current": None}).encode()
+        self._memory.value = json.dumps({"upcoming": upcoming, "passes": [], "unwatched": None}).encode()
 
     def restart(self, upcoming: State) -> None:
         """Have the next pass begin here."""
         with self._opened() as book:
-            book.update(upcoming=upcoming, current=None)
+            book.update(upcoming=upcoming, unwatched=None)
 
-    def advance(self, upcoming: State) -> None:
-        """The same, while the current pass goes on."""
+    def advance(self, start: State, following: State) -> None:
+        """The pass from `start` was more than a peek. A choice of the next that was made since stands."""
         with self._opened() as book:
-            book.update(upcoming=upcoming)
+            if book["upcoming"] == start:
+                book["upcoming"] = following
 
     def upcoming(self) -> State:
         with self._opened() as book:
             return book["upcoming"]
 
-    def current(self) -> tuple[State, int] | None:
-        """The start of the last pass that was begun, and its workers: none if it runs in this process."""
+    def unwatched(self) -> tuple[State, int] | None:
+        """The start of the last pass and its workers, if they began it by themselves."""
         with self._opened() as book:
-            return book["current"]
+            return book["unwatched"]
 
-    def begin_alone(self) -> State:
+    def announce(self) -> State:
+        """The start of a pass whose consumer is watched. Whoever watches it will `advance`."""
         with self._opened() as book:
-            book["current"] = book["upcoming"], 0
-            return book["upcoming"]
+            book.update(announced=book["upcoming"], unwatched=None)
+            return book["announced"]
 
-    def join(self, crew: int, worker: int, workers: int, following: Callable[[State], State]) -> State:
-        """The start of this crew's first pass that the worker has not joined, or else of a new one."""
+    def join(self, crew: int, worker: int, workers: int, following: Callable[[State], State] | None) -> State:
+        """The start of this crew's first pass that the worker has not joined, or else of a new one.
+
+        That is the one announced, unless `following` is given, which tells where the next begins.
+        """
         with self._opened() as book:
             for entry in book["passes"]:
                 if entry["crew"] == [crew, workers] and worker not in entry["joined"]:
                     entry["joined"].append(worker)
                     return entry["start"]
-            start = book["upcoming"]
+            start = book["upcoming" if following else "announced"]
+            if following:
+                book.update(upcoming=following(start), unwatched=(start, workers))
             entry = {"crew": [crew, workers], "joined": [worker], "start": start}
-            passes = [*book["passes"], entry][-_PASSES_KEPT:]
-            book.update(upcoming=following(start), current=(start, workers), passes=passes)
+            book["passes"] = [*book["passes"], entry][-_PASSES_KEPT:]
             return start
 
     @contextmanager

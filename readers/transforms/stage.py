@@ -113,7 +113,7 @@ class _Caller:
     def _batch(self, step: Block) -> Block:
         if not step.sizes[0]:
             return replace(step, columns={name: conform(field, []) for name, field in self._fields.items()})
-        given = {name: _masked_only_with_nulls(column) for name, column in step.columns.items()}
+        given = step.columns
         first, place = int(step.row_ids[0]), "the batch that begins with "
         result = self._call(to_frame(given) if self._takes_frame else dict(given), first, place, self._hint)
         found, columns = self._named_values(result, first, place), {}
@@ -201,12 +201,6 @@ def _count(column: Any) -> int | None:
     if isinstance(column, str | bytes | Mapping) or not hasattr(column, "__len__"):
         return None
     return next(iter(column.shape), None) if hasattr(column, "shape") else len(column)
-
-
-def _masked_only_with_nulls(column: Any) -> Any:
-    """A batch must look the same whichever other steps were decoded with it."""
-    is_unmasked = isinstance(column, np.ma.MaskedArray) and not np.ma.is_masked(column)
-    return column.data if is_unmasked else column
 
 
 def _writable(column: Any) -> Any:

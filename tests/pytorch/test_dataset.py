@@ -1,3 +1,4 @@
+import json
 from itertools import chain, islice, zip_longest
 
 import numpy as np
@@ -105,15 +106,95 @@ def test_resuming_with_other_numbers_of_workers(numbers):
     assert [sorted(seen), ids(dataset)] == planned(numbers, 3)[1:]
 
 
-def test_states_that_would_lose_or_repeat_rows_are_refused(numbers):
-    dataset = IterableDataset(make_batch_reader(numbers, 16))
-    list(islice(load(dataset, 2), 3))
+@pytest.mark.parametrize("shuffle", [True, False, "global"])
+def test_a_state_from_behind_workers_resumes_on_any_layout(numbers, shuffle):
+    def datasets(ranks, batch_size):
+        options = {"shuffle": shuffle, "shard_count": ranks}
+        return [make_batch_reader(numbers, batch_size, cur_shard=rank, **options) for rank in range(ranks)]
+
+    state, seen = None, []
+    for ranks, batch_size, workers, steps in [(2, 8, 3, 4), (1, 7, 2, 3)]:
+        for dataset in map(IterableDataset, datasets(ranks, batch_size)):
+            if state:
+                dataset.load_state_dict(state)
+            seen += ids(islice(load(dataset, workers), steps))
+        state = json.loads(json.dumps(dataset.state_dict()))
+    for ranks, batch_size in [(1, 7), (3, 5)]:
+        rest = []
+        for reader in datasets(ranks, batch_size):
+            reader.load_state_dict(state)
+            rest += ids(reader)
+        assert sorted(chain(*seen, *rest)) == list(range(250))
+
+
+@pytest.mark.parametrize(
+    ("workers", "start", "persistent"),
+    [(0, None, False), (2, "fork", False), (2, "fork", True), (1, "spawn", True)],
+)
+def test_a_peek_through_torchs_loader_is_no_pass(numbers, workers, start, persistent):
+    options = {"cur_shard": 1, "shard_count": 2}
+    dataset = IterableDataset(make_batch_reader(numbers, 16, **options))
+    loader, passes = load(dataset, workers, start, persistent_workers=persistent), []
+    for _ in range(2):
+        _never_asked = iter(loader)
+        next(iter(loader))
+        passes.append(ids(loader))
+    assert passes == planned(numbers, 2, **options)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_peek_at_rows_that_torch_collates_is_no_pass(numbers, workers):
+    loader = torch.utils.data.DataLoader(IterableDataset(make_reader(numbers)), 10, num_workers=workers)
+    first = next(iter(loader))["id"].tolist()
+    assert [ids(loader).count(first) for _ in range(2)] == [1, 0]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_peek_inside_a_loop_leaves_its_state_alone(numbers, workers):
+    dataset, resumed = (IterableDataset(make_batch_reader(numbers, 16)) for _ in range(2))
+    loader = load(dataset, workers)
+    batches = iter(loader)
+    seen = ids(islice(batches, 3))
+    next(iter(loader))
+    seen += ids(islice(batches, 2))
+    resumed.load_state_dict(dataset.state_dict())
+    assert [sorted(seen + ids(resumed))] == planned(numbers, 1)
+
+
+def test_a_dataset_around_ours_takes_a_new_epoch_in_each_loop(numbers):
+    class Twice(IterableDataset):
+        def __iter__(self):
+            for _ in range(2):
+                yield from super().__iter__()
+
+    dataset = Twice(make_batch_reader(numbers, 16))
+    assert ids(load(dataset, 1)) == sorted(chain(*planned(numbers, 2)))
     with pytest.raises(ValueError, match="steps_consumed"):
         dataset.state_dict()
-    with pytest.raises(CheckpointError, match="same shard_count, batch_size"):
-        IterableDataset(make_batch_reader(numbers, 8)).load_state_dict(dataset.state_dict(3))
-    with pytest.raises(CheckpointError):
-        make_batch_reader(numbers, 16).load_state_dict(dataset.state_dict(3))
+
+
+def test_states_that_would_lose_or_repeat_rows_are_refused(numbers):
+    dataset = IterableDataset(make_batch_reader(numbers, 16))
+    next(iter(load(dataset, 2, in_order=False)))
+    with pytest.raises(ValueError, match="in_order"):
+        dataset.state_dict(1)
+    drawn = {"seed": None, "cur_shard": 0, "shard_count": 2}
+    dataset, same = (IterableDataset(make_batch_reader(numbers, 16, **drawn)) for _ in range(2))
+    seen = ids(islice(load(dataset, 2), 3))
+    with pytest.raises(CheckpointError, match="give the readers a seed"):
+        make_batch_reader(numbers, 16, **drawn).load_state_dict(dataset.state_dict())
+    same.load_state_dict(dataset.state_dict())
+    assert sorted(chain(*seen, *ids(same))) == sorted(chain(*ids(make_batch_reader(numbers, 16, **drawn))))
+
+
+def test_ranks_that_drew_their_seeds_keep_their_batch_size_within_an_epoch(numbers):
+    reader, resumed = (
+        make_batch_reader(numbers, 16, seed=None, cur_shard=0, shard_count=2) for _ in range(2)
+    )
+    next(reader)
+    resumed.load_state_dict(reader.state_dict())
+    with pytest.raises(CheckpointError, match="same batch size"):
+        iter(DataLoader(resumed, 8))
 
 
 @settings(derandomize=True, deadline=None)

@@ -2,13 +2,13 @@
 
 import tracemalloc
 from collections import Counter
-from itertools import permutations
+from itertools import pairwise, permutations, product
 
 import numpy as np
 import pytest
 
 from unischema_io.readers.planning import order
-from unischema_io.readers.planning.plan import Layout, Ordering, Planner
+from unischema_io.readers.planning.plan import AllBut, Layout, Ordering, Planner
 
 MB = 2**20
 
@@ -46,7 +46,7 @@ def random_layout(rng):
     return Layout(int(rng.integers(1, 9)), batch_size, "keep", window_bytes, int(rng.choice([500, 8 * MB])))
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(250))
 def test_every_row_comes_once_through_any_series_of_layouts(seed):
     rng = np.random.default_rng(seed)
     counts = rng.integers(0, rng.choice([3, 40, 400]), rng.integers(1, 70))
@@ -57,10 +57,12 @@ def test_every_row_comes_once_through_any_series_of_layouts(seed):
         if counts.sum() - len(seen) < 3 * layout.shard_count:
             layout = Layout(layout.shard_count, None, "keep", layout.window_bytes, layout.stream_bytes)
         plans = [planner.plan(2, history, layout, rank) for rank in range(layout.shard_count)]
-        steps = plans[0].steps.most if is_last else int(rng.integers(0, plans[0].steps.most + 1))
-        for plan in plans:
-            seen += rows_of(plan, 0, min(steps, plan.steps.count(plan.rank)))
-        history.append((layout, steps))
+        most = plans[0].steps.most
+        ends = [most] if is_last else sorted(rng.integers(0, most + 1, rng.choice([1, 1, 3, 7])).tolist())
+        ranges = list(pairwise([0, *ends, most]))  # Taken and left, in turn.
+        for plan, steps in product(plans, ranges[::2]):
+            seen += rows_of(plan, *np.minimum(steps, plan.steps.count(plan.rank)))
+        history.append((layout, AllBut(ranges[1::2]) if ends[1:] else ends[0]))
     assert sorted(seen) == [(piece, row) for piece, count in enumerate(counts) for row in range(count)]
 
 

@@ -1,0 +1,49 @@
+"""Lets a dataset see what a loop takes from torch's DataLoader.
+
+torch's workers run ahead, and nothing tells a dataset how far its consumer got. Only here can a peek be told
+from a pass, so `DataLoader.__iter__` is wrapped. Loaders of other datasets pass straight through.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial, wraps
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+
+@cache
+def watch_loaders(kind: Any, watch: Callable[..., Iterator[Any]]) -> None:
+    """Have `watch(dataset, loader, start)` begin each pass of a loader over a dataset of this kind."""
+    start = DataLoader.__iter__
+
+    @wraps(start)
+    def begin(loader: DataLoader) -> Iterator[Any]:
+        # A subclass with a loop of its own may take any number of passes for one of the loader's.
+        if getattr(type(loader.dataset), "__iter__", None) is kind.__iter__:
+            return watch(loader.dataset, loader, partial(start, loader))
+        return start(loader)
+
+    DataLoader.__iter__ = begin  # type: ignore[method-assign, assignment]
+
+
+class Watched:
+    """An iterator that reports how many items it has given, and whether that was all."""
+
+    def __init__(self, items: Any, report: Callable[[int, bool], None]) -> None:
+        self._items, self._report, self._given = items, report, 0
+
+    def __iter__(self) -> "Watched":
+        return self
+
+    def __next__(self) -> Any:
+        try:
+            item = next(self._items)
+        except StopIteration:
+            self._report(self._given, True)
+            raise
+        self._given += 1
+        self._report(self._given, False)
+        return item
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_items"), name)
