@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import uuid
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -22,7 +23,7 @@ from unischema_io.errors import EncodeError
 from unischema_io.extras import require
 from unischema_io.schema import Unischema
 from unischema_io.spark_jobs.partitions import head_of, infer_from_heads, stored_batches
-from unischema_io.spark_jobs.shuffling import dealt
+from unischema_io.spark_jobs.shuffling import dealt, if_balanced
 from unischema_io.writing.frames import is_frame
 from unischema_io.writing.partition import write_encoded
 from unischema_io.writing.progress import progress_bar
@@ -63,7 +64,8 @@ class DaskEngine:
         else:
             tasks = _map_partitions(self._data, partial(_write, task, threads), "write")
         with progress_bar(progress, len(tasks), "partitions") as advance:
-            return _compute_on(client, tasks, advance) if client else _compute_here(tasks, advance)
+            results = _compute_on(client, tasks, advance) if client else _compute_here(tasks, advance)
+        return if_balanced(results) if shuffle else results
 
 
 def spread(parts: list[Any], read: Callable[[Any], Iterable[Any]]) -> dask.bag.Bag:
@@ -120,7 +122,10 @@ def _shuffling_tasks(data: Any, task: WriteTask, threads: int, seed: Any) -> lis
     frames = require("dask.dataframe", "dask")
     rounds = next(number for number in count(1) if _MOST_HANDS**number >= data.npartitions)
     base = next(number for number in count(1) if number**rounds >= data.npartitions)
-    encode = partial(stored_batches, task.schema, threads=threads)
+
+    def encode(items: Iterable[Any], index: int) -> tuple[Iterable[pa.RecordBatch], int]:
+        return stored_batches(task.schema, items, index, threads), 0
+
     tasks = _map_partitions(data, partial(_deal, encode, base, 0, seed), "deal")
     with keeping_objects():
         for digit in range(1, rounds + 1):
@@ -131,11 +136,16 @@ def _shuffling_tasks(data: Any, task: WriteTask, threads: int, seed: Any) -> lis
         return _map_partitions(gathered, partial(_write_hands, task, seed), "write")
 
 
-def _deal(batches_of: Any, base: int, digit: int, seed: Any, items: Iterable[Any], index: int) -> Any:
-    hands = dealt(list(batches_of(items, index)), base, np.random.default_rng([seed, 2 * digit, index]))
+def _deal(receive: Any, base: int, digit: int, seed: Any, items: Iterable[Any], index: int) -> Any:
+    batches, received = receive(items, index)
+    hands = dealt(list(batches), base, np.random.default_rng([seed, 2 * digit, index]))
     step = base**digit
     first = index - index // step % base * step
-    return _hand_frame([(first + hand * step, index, _as_bytes(rows)) for hand, rows in hands])
+    packed = [(first + hand * step, _as_bytes(rows)) for hand, rows in hands]
+    checksums = [zlib.crc32(rows) for _, rows in packed]
+    if packed:
+        checksums[-1] += received - sum(checksums)
+    return _hand_frame([(*hand, index, checksum) for hand, checksum in zip(packed, checksums, strict=True)])
 
 
 def _as_bytes(batch: pa.RecordBatch) -> bytes:
@@ -145,19 +155,21 @@ def _as_bytes(batch: pa.RecordBatch) -> bytes:
     return sink.getvalue().to_pybytes()
 
 
-def _hand_frame(hands: Sequence[tuple[int, int, bytes]]) -> Any:
-    types = {"target": np.int64, "source": np.int64, "rows": object}
+def _hand_frame(hands: Sequence[tuple[int, bytes, int, int]]) -> Any:
+    types = {"target": np.int64, "rows": object, "source": np.int64, "checksum": np.int64}
     return require("pandas", "dask").DataFrame(hands, columns=list(types)).astype(types)
 
 
-def _received(items: Iterable[Any], index: int) -> Iterator[pa.RecordBatch]:
+def _received(items: Iterable[Any], index: int) -> tuple[Iterator[pa.RecordBatch], int]:
+    """The rows of a partition's hands, and the sum of their checksums."""
     (hands,) = items
-    return (pa.ipc.open_stream(rows).read_next_batch() for rows in hands.sort_values("source")["rows"])
+    batches = (pa.ipc.open_stream(rows).read_next_batch() for rows in hands.sort_values("source")["rows"])
+    return batches, int(hands["checksum"].sum())
 
 
-def _write_hands(task: WriteTask, seed: Any, items: Iterable[Any], index: int) -> PartitionResult:
-    batches = shuffled(_received(items, index), np.random.default_rng([seed, 1, index]))
-    return write_encoded(task, batches, index)
+def _write_hands(task: WriteTask, seed: Any, items: Iterable[Any], index: int) -> tuple[PartitionResult, int]:
+    batches, received = _received(items, index)
+    return write_encoded(task, shuffled(batches, np.random.default_rng([seed, 1, index])), index), received
 
 
 def _current_client() -> Any:
@@ -165,13 +177,13 @@ def _current_client() -> Any:
     return scheduler if hasattr(scheduler, "nthreads") else None
 
 
-def _compute_here(tasks: list[Delayed], advance: Callable[[int], object]) -> list[PartitionResult]:
+def _compute_here(tasks: list[Delayed], advance: Callable[[int], object]) -> list[Any]:
     keys = {task.key for task in tasks}
     with Callback(posttask=lambda key, *_: advance(key in keys)):
         return list(dask.compute(*tasks))
 
 
-def _compute_on(client: Any, tasks: list[Delayed], advance: Callable[[int], object]) -> list[PartitionResult]:
+def _compute_on(client: Any, tasks: list[Delayed], advance: Callable[[int], object]) -> list[Any]:
     futures = client.compute(tasks, retries=_RETRIES)
     results = []
     try:

@@ -3,6 +3,10 @@
 When shuffle output is lost, Spark and Dask compute that part again, and its rows may then come in another
 order. Each row must still go where it went before, or some would be written twice and others never. So a
 partition is first put in an order that depends on its values alone.
+
+The values may differ too, as where a column is random. So what a partition sends carries checksums, and its
+last part takes away their sum. What arrives then adds up to zero only if it is all of one computation. The
+first part goes to the same place each time, so neither two computations nor none can pass for one.
 """
 
 import pickle
@@ -13,7 +17,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unischema_io.codecs.types import is_list
+from unischema_io.errors import DatasetError
 from unischema_io.formats.unify import widened
+from unischema_io.writing.task import PartitionResult
+
+
+def if_balanced(written: Sequence[tuple[PartitionResult, int]]) -> list[PartitionResult]:
+    """The results, each of which comes with the sum of the checksums that its partition received."""
+    if sum(received for _, received in written) % 2**64:
+        raise DatasetError(
+            "Part of the shuffle was lost, and the input gave other rows when it was computed again. No row "
+            "was added. Write again, or first store the input without shuffle=True and shuffle that."
+        )
+    return [result for result, _ in written]
 
 
 def packed_rows(batch: pa.RecordBatch | pa.Table) -> Iterator[bytes]:
@@ -53,9 +69,9 @@ def dealt(
         return
     wide = pa.schema([column.with_type(widened(column.type)) for column in batches[0].schema])
     rows = pa.concat_batches([batch.cast(wide) for batch in batches])
+    turns = random.permutation(hands)  # Where rows are fewer than hands, any hand is as likely to get one.
     order = _order_by_value(pa.table(rows))[random.permutation(len(rows))]
-    # Where rows are fewer than hands, any hand is as likely to get one.
-    for hand, picks in zip(random.permutation(hands), np.array_split(order, hands), strict=True):
+    for hand, picks in zip(turns, np.array_split(order, hands), strict=True):
         if len(picks):
             yield int(hand), rows.take(picks)
 

@@ -89,7 +89,7 @@ def _write_frame(data: DataFrame, task: WriteTask, shuffle_seed: int | None) -> 
     if shuffle_seed is None:
         return frame.collect(partial(write_items, task))
     try:
-        return frame.shuffled(shuffle_seed).collect(partial(write_items, task))
+        return frame.write_shuffled(shuffle_seed, partial(write_items, task))
     except EncodeError as error:
         failure = error
     # Its place in the shuffled order helps nobody, so meet the bad value again where the caller has it.
@@ -118,4 +118,4 @@ def _write_rdd(data: RDD, task: WriteTask, shuffle_seed: int | None) -> list[Par
     # Rows are encoded first, so that images travel compressed.
     spark = SparkSession.builder.getOrCreate()
     packed = spark.createDataFrame(data.mapPartitionsWithIndex(pack), "row binary", verifySchema=False)
-    return ArrowFrame.of(packed).shuffled(shuffle_seed).collect(unpack_and_write)
+    return ArrowFrame.of(packed).write_shuffled(shuffle_seed, unpack_and_write)

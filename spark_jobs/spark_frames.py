@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeVar
 
+import pandas as pd
 import pyarrow as pa
 from pyspark import cloudpickle
 from pyspark.sql import DataFrame, SparkSession
@@ -16,8 +17,10 @@ from pyspark.sql import types as spark_types
 from unischema_io.arguments import first_repeat
 from unischema_io.codecs.types import FROM_SPARK
 from unischema_io.errors import SchemaError
+from unischema_io.spark_jobs.shuffling import if_balanced
 from unischema_io.spark_jobs.spark_errors import receiving_errors, sending_errors
 from unischema_io.spark_jobs.spark_session import session_settings, task_context
+from unischema_io.writing.task import PartitionResult
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
@@ -48,15 +51,32 @@ class ArrowFrame:
         columns = zip(data.columns, frame.schema, strict=True)
         return cls(frame, pa.schema((name, arrow_type(field.dataType, name)) for name, field in columns))
 
-    def shuffled(self, seed: int) -> ArrowFrame:
-        """The rows in a uniformly random order. The `shuffling` module says why they are sorted first."""
+    def write_shuffled(
+        self, seed: int, write: Callable[[Iterable[pa.RecordBatch], int], PartitionResult]
+    ) -> list[PartitionResult]:
+        """`collect`, in a uniformly random order. The `shuffling` module says why it sorts and adds up."""
         values = [
             sql.col(field.name) if _is_sortable(field.dataType) else sql.to_json(sql.struct(field.name))
             for field in self.frame.schema
         ]
         key = sql.xxhash64(sql.lit(str(seed)), sql.monotonically_increasing_id())
-        keyed = self.frame.sortWithinPartitions(*values).withColumn("key", key)
-        return replace(self, frame=keyed.repartition("key").sortWithinPartitions("key").drop("key"))
+        balance = sql.pandas_udf(_balanced, "long").asNondeterministic()  # type: ignore[call-overload]
+        added = {"key": key, "checksum": balance(sql.xxhash64(*values))}
+        keyed = self.frame.sortWithinPartitions(*values).withColumns(added)
+        mixed = keyed.repartition("key").sortWithinPartitions("key").drop("key")
+
+        def add_up_and_write(batches: Iterable[pa.RecordBatch], index: int) -> tuple[PartitionResult, int]:
+            sums = []
+
+            def rows() -> Iterator[pa.RecordBatch]:
+                for batch in batches:
+                    sums.append(int(batch.columns[-1].to_numpy().sum()))
+                    yield batch.remove_column(batch.num_columns - 1)
+
+            return write(rows(), index), sum(sums)
+
+        schema = self.schema.append(pa.field("checksum", pa.int64()))
+        return if_balanced(ArrowFrame(mixed, schema).collect(add_up_and_write))
 
     def collect(self, work: Callable[[Iterable[pa.RecordBatch], int], Result]) -> list[Result]:
         """`work(batches, index)` for each partition, from the one attempt that won."""
@@ -130,6 +150,18 @@ def arrow_type(kind: spark_types.DataType, name: str) -> pa.DataType:
             "Cast it to another, such as string."
         )
     return _ARROW_TYPES[kind.typeName()]
+
+
+def _balanced(checksums: Iterator[pd.Series]) -> Iterator[pd.Series]:
+    """Changes the last of a partition's checksums so that all add up to zero, as int64 wraps round."""
+    last, total = None, 0
+    for series in filter(len, checksums):
+        if last is not None:
+            yield last
+        last, total = series.copy(), total + int(series.sum())
+    if last is not None:
+        last.iloc[-1] = (int(last.iloc[-1]) - total + 2**63) % 2**64 - 2**63
+        yield last
 
 
 def _numbered(data: DataFrame) -> DataFrame:

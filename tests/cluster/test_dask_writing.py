@@ -1,11 +1,13 @@
 import random
 from functools import partial
+from itertools import product
 
 import dask
 import dask.bag as db
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from cluster.support import PARTITION_ROWS, SCHEMA, assert_mixed, point, points, read_ids, read_rows
 from strategies import assert_same_cell, random_dataset
@@ -19,6 +21,7 @@ from unischema_io import (
     make_reader,
     write_dataset,
 )
+from unischema_io.spark_jobs.dask import _deal, _received
 
 
 def bag_of_points(partitions):
@@ -82,6 +85,22 @@ def test_shuffle_in_several_rounds_sends_rows_anywhere(scheduler, tmp_path, monk
     ids = read_ids(tmp_path)
     assert sorted(ids) == list(range(4000))
     assert_mixed(ids)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_hands_of_two_computations_balance_only_if_they_are_those_of_one(seed):
+    rng = np.random.default_rng(seed)
+    inputs = [rng.integers(4, size=rng.integers(5)) for _ in range(2)]
+    deals = [
+        _deal(lambda items, _: (items, 0), 3, 0, seed, [pa.record_batch({"id": ids})], 0) for ids in inputs
+    ]
+    for choice in product(deals, repeat=3):
+        hands = pd.concat([deal[deal.target == target] for target, deal in enumerate(choice)])
+        batches, checksum = _received([hands], 0)
+        ids = sorted(number for batch in batches for number in batch["id"].to_pylist())
+        if not checksum:
+            assert ids in [sorted(each) for each in inputs]
+        assert not checksum or len(set(map(id, choice))) > 1
 
 
 def test_shuffle_spreads_equal_rows(tmp_path):

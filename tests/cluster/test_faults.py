@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -18,18 +18,22 @@ from cluster.support import (
     assert_mixed,
     die,
     fail,
+    is_first,
     kill_group,
     point,
     points,
     points_with_fault,
     read_ids,
+    read_rows,
     start_driver,
     wait_until,
 )
 from clusters import QUICK_JVM, cluster_environment, free_port
 
-from unischema_io import DatasetError, verify_dataset, write_dataset
+from unischema_io import DatasetError, Unischema, UnischemaField, verify_dataset, write_dataset
 from unischema_io.spark_jobs import dataset_as_bag, materialize_dataset
+from unischema_io.spark_jobs.spark import write_items
+from unischema_io.spark_jobs.spark_session import session_settings
 
 BOTH_PARTITIONS = range(2 * PARTITION_ROWS)
 
@@ -54,38 +58,75 @@ def test_dask_task_or_worker_dies_half_way(spark, dask_client, fault, tmp_path):
     assert verify_dataset(tmp_path / "data").ok
 
 
+@contextmanager
+def a_worker_dying_on_the_third_write(client, folder):
+    from distributed import WorkerPlugin
+
+    class Die(WorkerPlugin):
+        def transition(self, key, start, finish, **_):
+            is_write = finish == "executing" and str(key[0]).startswith("write-")
+            if is_write and not (is_first(folder / "a") or is_first(folder / "b")) and is_first(folder / "c"):
+                die()
+
+    client.register_plugin(Die(), name="die")
+    try:
+        yield
+    finally:
+        client.wait_for_workers(2)
+        client.unregister_worker_plugin("die")
+
+
 def test_dask_worker_dies_after_a_shuffle_whose_input_then_comes_in_another_order(
     spark, dask_client, tmp_path
 ):
-    from cluster.support import is_first
-    from distributed import WorkerPlugin
-
-    class DieOnLastWrite(WorkerPlugin):
-        def transition(self, key, start, finish, **_):
-            is_write = finish == "executing" and str(key[0]).startswith("write-")
-            if (
-                is_write
-                and not is_first(tmp_path / "a")
-                and not is_first(tmp_path / "b")
-                and is_first(tmp_path / "c")
-            ):
-                die()
-
     def in_any_order(partition):
         (tmp_path / f"computed-{os.getpid()}-{partition}-{os.urandom(4).hex()}").touch()
         return np.random.default_rng().permutation(list(points(partition))).tolist()
 
-    dask_client.register_plugin(DieOnLastWrite(), name="die")
-    try:
+    with a_worker_dying_on_the_third_write(dask_client, tmp_path):
         write_dataset(
             db.range(4, npartitions=4).map(in_any_order).flatten(), tmp_path / "data", SCHEMA, shuffle=True
         )
-    finally:
-        dask_client.wait_for_workers(2)
-        dask_client.unregister_worker_plugin("die")
     assert len(list(tmp_path.glob("computed-*"))) > 4
     assert_mixed(read_ids(tmp_path / "data"))
     assert_all_tools_read(tmp_path / "data", range(4 * PARTITION_ROWS), spark)
+
+
+def test_dask_worker_dies_after_a_shuffle_whose_input_then_has_other_values(dask_client, tmp_path):
+    bag = db.range(400, npartitions=4).map(lambda number: {"noise": os.urandom(8), "id": number})
+    schema = Unischema("noisy", [UnischemaField("noise", bytes), UnischemaField("id", np.int64)])
+    try:
+        with a_worker_dying_on_the_third_write(dask_client, tmp_path):
+            write_dataset(bag, tmp_path / "data", schema, shuffle=True)
+    except DatasetError as error:
+        assert "gave other rows" in str(error)
+        assert not list(tmp_path.rglob("*.parquet"))
+    else:  # Nothing that was computed twice had been written yet.
+        assert sorted(row.id for row in read_rows(tmp_path / "data")) == list(range(400))
+
+
+@pytest.mark.parametrize("noise", ["string(id % 7)", "reflect('java.util.UUID', 'randomUUID')"])
+def test_spark_loses_its_shuffle_half_way(spark, noise, tmp_path, monkeypatch):
+    def write_then_lose_the_shuffle(*arguments):
+        result = write_items(*arguments)
+        if is_first(tmp_path / "lost"):
+            for file in Path(os.environ["SPARK_LOCAL_DIRS"]).rglob("shuffle_*"):
+                file.unlink()
+        return result
+
+    monkeypatch.setattr("unischema_io.spark_jobs.spark.write_items", write_then_lose_the_shuffle)
+    frame = spark.range(0, 400, 1, 2).selectExpr(f"{noise} as noise", "id")
+    check = "spark.sql.shuffle.orderIndependentChecksum"  # Spark's own, which is on only since 4.2.
+    settings = {f"{check}.{name}": False for name in ("enabled", "enableFullRetryOnMismatch")}
+    try:
+        with session_settings(spark, settings | {"spark.sql.adaptive.enabled": False}):
+            write_dataset(frame, tmp_path / "data", shuffle=True)
+    except DatasetError as error:
+        assert "random" in noise and "gave other rows" in str(error)
+        assert not list(tmp_path.rglob("*.parquet"))
+    else:
+        assert sorted(row.id for row in read_rows(tmp_path / "data")) == list(range(400))
+    assert (tmp_path / "lost").exists()
 
 
 @pytest.mark.parametrize("mode", ["error", "append", "overwrite"])
