@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,16 +18,16 @@ from unischema_io.errors import CellError, DatasetError, SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.formats.opening import build_catalog
 from unischema_io.schema import Unischema
-from unischema_io.spark_jobs.overwrites import deferred_overwrites, nothing_written
+from unischema_io.spark_jobs.overwrites import Block, nothing_written
 from unischema_io.spark_jobs.scans import Scan, plan_scans
 from unischema_io.spark_jobs.spark_frames import ArrowFrame, frame_of_parts
 from unischema_io.spark_jobs.spark_session import cluster_cores, session_settings
+from unischema_io.spark_jobs.spark_writers import writing_through
 from unischema_io.storage.files import DataFile
-from unischema_io.storage.folder import DatasetFolder, is_note, new_job_id
+from unischema_io.storage.folder import DatasetFolder
 from unischema_io.storage.listing import Listing
 from unischema_io.storage.store import Location, open_store
 from unischema_io.writing.checks import check_row_group_size
-from unischema_io.writing.indexing import take_in
 
 
 @contextmanager
@@ -46,14 +46,15 @@ def materialize_dataset(
             rows = rdd.map(lambda row: dict_to_spark_row(schema, row))
             spark.createDataFrame(rows, schema.as_spark_schema()).write.parquet(url)
 
-    If the block or the check fails, readers ignore the new files and a repair removes them.
+    If the block, the check or the driver fails, readers ignore the new files and a repair removes them.
     An overwrite through `df.write` in the block deletes the old files only once the new ones are published.
+    One that cannot wait, such as SQL's `INSERT OVERWRITE`, is refused if the folder holds data.
     """
     if not isinstance(schema, Unischema):
         raise TypeError(f"schema must be a Unischema, not a {type(schema).__name__}")
     check_row_group_size(row_group_size_mb)
     folder = DatasetFolder(*open_store(dataset_url, storage_options, filesystem))
-    earlier = {file.path for file in folder.store.walk(folder.root).files}
+    block = Block(folder)
     settings = {
         "parquet.block.size": int((row_group_size_mb or max(4, len(schema.fields) / 16)) * 2**20),
         "parquet.page.size.row.check.min": 1,  # By default sizes are first looked at after 100 rows.
@@ -61,41 +62,25 @@ def materialize_dataset(
         "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
     }
     try:
-        with session_settings(spark, settings), deferred_overwrites(spark, folder) as overwrites:
+        with session_settings(spark, settings), writing_through(block, spark):
             yield
         if not folder.store.names(folder.root):
             raise nothing_written(folder)
-        _check_shared(spark, folder)
-        replaced = {file.path for file in overwrites.replaced}
-        take_in(folder, schema, "parquet", partial(_check_files, spark, folder, schema), replaced)
+        block.register()
+        block.claim_new_files()
+        _check_shared(spark, folder, block.job)
+        block.commit(schema, partial(_check_files, spark, folder, schema))
     except BaseException:
-        with suppress(OSError):  # The block's own error matters more.
-            _disown_new_files(folder, earlier)
+        block.abort()
         raise
-    if replaced:
-        job = new_job_id()
-        folder.claim(job, list(overwrites.replaced))  # Readers ignore them from now on, if we die.
-        folder.remove(sorted(replaced))
-        folder.store.delete([folder.metadata("claims", job)])
 
 
-def _disown_new_files(folder: DatasetFolder, earlier: set[str]) -> None:
-    files = folder.store.walk(folder.root).files
-    new = [file for file in files if file.path not in earlier and not is_note(file.path)]
-    if by_spark := folder.split_by_owner(new)[1]:
-        folder.claim(new_job_id(), by_spark)
-
-
-def _check_shared(spark: SparkSession, folder: DatasetFolder) -> None:
+def _check_shared(spark: SparkSession, folder: DatasetFolder, job: str) -> None:
     """Where each machine has its own folder at this path, Spark reports success all the same."""
     if not folder.store.is_local:
         return
-    job, cores = new_job_id(), cluster_cores(spark)
-    folder.register(job)
-    try:
-        seen = ArrowFrame.of(spark.range(0, cores, 1, cores)).collect(lambda *_: folder.is_running(job))
-    finally:
-        folder.end([job])
+    marker, cores = folder.metadata("jobs", job), cluster_cores(spark)
+    seen = ArrowFrame.of(spark.range(0, cores, 1, cores)).collect(lambda *_: folder.store.stat(marker))
     if not all(seen):
         raise DatasetError(
             f"{folder.url} is not shared between the driver and the executors, so it lacks what they wrote. "

@@ -1,158 +1,113 @@
-"""Spark's overwrite deletes before it writes. Here it appends, and the deleting waits for our commit.
+"""What Spark writes in a `materialize_dataset` block, as one job of the dataset.
 
-No setting of Spark's does this, so while a block is open, `DataFrame.write` gives a writer that does.
+Spark's overwrite deletes before it writes. Here it appends, and the deleting waits for our commit.
 """
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cache, partial
-from typing import Any
-
-from pyspark.sql import SparkSession
 
 from unischema_io.errors import DatasetError
+from unischema_io.schema import Unischema
 from unischema_io.storage.files import DataFile
-from unischema_io.storage.folder import DatasetFolder, job_of
+from unischema_io.storage.folder import DatasetFolder, is_note, job_of, new_job_id
 from unischema_io.storage.manifest import Manifest
-from unischema_io.storage.paths import METADATA, Selection, is_hidden, name_of, parent_of
+from unischema_io.storage.paths import METADATA, is_hidden, join, lies_in, name_of, parent_of
 from unischema_io.storage.store import scheme_of
+from unischema_io.writing.indexing import take_in
+from unischema_io.writing.job import tidying
 
 
-@dataclass(eq=False)
-class Overwrites:
-    """`replaced` are the files of a folder that Spark would have deleted."""
+class Block:
+    """Its new files are claimed, so that readers ignore them until the commit, whenever the driver dies."""
 
-    folder: DatasetFolder
-    replaced: set[DataFile] = field(default_factory=set)
+    def __init__(self, folder: DatasetFolder) -> None:
+        self.folder, self.job, self.thread = folder, new_job_id(), threading.get_ident()
+        self.earlier = {file.path for file in folder.store.walk(folder.root).files}
+        self.replaced: set[DataFile] = set()  # Spark would have deleted them.
+        self._is_registered = False
 
     def path_of(self, url: str) -> str | None:
-        """None unless the URL names the folder, or one within it."""
-        if self.folder.store.is_local == bool(scheme_of(url)):
+        """None unless the URL names the folder, one within it or one above it."""
+        store, root = self.folder.store, self.folder.root
+        if store.is_local == bool(scheme_of(url)):
             return None
         try:
-            path = self.folder.store.resolve(url)
+            path = store.resolve(url)
         except (ImportError, ValueError):  # It is in another store.
             return None
-        return path if Selection(self.folder.root).holds(f"{path}/") else None
+        if store.is_local and not lies_in(path, root):
+            path = os.path.join(root, os.path.relpath(os.path.realpath(path), os.path.realpath(root)))
+            path = os.path.normpath(path)
+        return path if lies_in(path, root) or lies_in(root, path) else None
 
-    def note(self, path: str, is_dynamic: bool, append: Callable[[], None]) -> None:
+    def register(self) -> None:
+        """Not before Spark writes, since its default mode refuses a folder that exists."""
+        if not self._is_registered:
+            self._is_registered = True
+            self.folder.register(self.job)
+            self.folder.claim(self.job, [])
+
+    def overwrite(self, path: str, is_dynamic: bool, append: Callable[[], None]) -> None:
         """A dynamic overwrite replaces only the partitions that get new rows."""
-        manifest = Manifest.load(self.folder)
-        before = self._files(path)
-        append()
-        after = self._files(path)
-        if before and after == before:
-            raise nothing_written(self.folder)
-        # Another job may yet commit its files. Spark's new marker has the same version as the old one on S3.
-        jobs, committed = self.folder.names("jobs"), manifest.position if manifest else {}
-        old = {
-            file
-            for file in before & after
-            if name_of(file.path) != "_SUCCESS" and (file.path in committed or job_of(file.path) not in jobs)
-        }
+        folder = self.folder
+        manifest = Manifest.load(folder)
+        with self._without(join(path, "_SUCCESS")):
+            before = self._files(path)
+            append()
+            after = self._files(path)
+            if after == before:  # Even without rows, Spark leaves its marker.
+                raise nothing_written(folder)
+        # Another job may yet commit its files.
+        jobs, committed = folder.names("jobs"), manifest.position if manifest else {}
+        old = {file for file in before & after if file.path in committed or job_of(file.path) not in jobs}
         filled = {parent_of(file.path) for file in after - before if not is_hidden(name_of(file.path))}
         if is_dynamic and path not in filled:
             old = {file for file in old if parent_of(file.path) in filled}
         self.replaced |= old
 
+    def claim_new_files(self) -> None:
+        folder = self.folder
+        files = folder.store.walk(folder.root).files
+        new = [file for file in files if file.path not in self.earlier and not is_note(file.path)]
+        owners = folder.owners(new)
+        if own := [file for file in new if owners.get(file.path, self.job) == self.job]:
+            self.register()
+            folder.claim(self.job, own)
+
+    def commit(self, schema: Unischema, check: Callable[[list[DataFile]], None]) -> None:
+        folder = self.folder
+        folder.end(set(folder.owners(list(self.replaced)).values()) - {self.job})
+        take_in(folder, schema, "parquet", check, self.replaced, self.job)
+        with tidying(folder):
+            folder.remove(sorted(file.path for file in self.replaced))
+            folder.release({self.job})
+            folder.end([self.job])
+
+    def abort(self) -> None:
+        with tidying(self.folder):
+            self.claim_new_files()
+            self.folder.end([self.job])
+
     def _files(self, path: str) -> set[DataFile]:
         return set(self.folder.store.walk(path, hides=lambda name: name == METADATA).files)
+
+    @contextmanager
+    def _without(self, marker: str) -> Iterator[None]:
+        """On S3 a new marker could not be told from the old one, as they have the same ETag."""
+        store = self.folder.store
+        content = store.read_bytes(marker) if store.stat(marker) else None
+        store.delete(self.folder.deletable([marker]))
+        try:
+            yield
+        except BaseException:
+            if content is not None:
+                store.create(marker, content)
+            raise
 
 
 def nothing_written(folder: DatasetFolder) -> DatasetError:
     return DatasetError(f"Nothing was written to {folder.url}. Give df.write.parquet the same URL.")
-
-
-_TELLING_OPTIONS = ("path", "partitionoverwritemode")
-_lock = threading.Lock()
-_open_blocks: list[Overwrites] = []
-_own_properties: dict[Any, property] = {}  # Spark's, by class of DataFrame.
-
-
-@contextmanager
-def deferred_overwrites(spark: SparkSession, folder: DatasetFolder) -> Iterator[Overwrites]:
-    block, frame_type = Overwrites(folder), type(spark.range(0))
-    with _lock:
-        _open_blocks.append(block)
-        own = _own_properties.setdefault(frame_type, vars(frame_type)["write"])
-        frame_type.write = property(partial(_writer_of, own))  # type: ignore[assignment, method-assign]
-    try:
-        yield block
-    finally:
-        with _lock:
-            _open_blocks.remove(block)
-            while _own_properties and not _open_blocks:
-                patched, own = _own_properties.popitem()
-                patched.write = own
-
-
-def _writer_of(own: property, frame: Any) -> Any:
-    writer = own.__get__(frame)
-    writer.__class__ = _deferring(writer.__class__)
-    writer.chosen = {
-        "format": frame.sparkSession.conf.get("spark.sql.sources.default"),
-        "partitionoverwritemode": frame.sparkSession.conf.get("spark.sql.sources.partitionOverwriteMode"),
-    }
-    return writer
-
-
-@cache
-def _deferring(base: Any) -> type:
-    class DeferringWriter(base):
-        chosen: dict[str, Any]  # Spark's writer cannot be asked what it was told.
-
-        def mode(self, saveMode: str | None) -> Any:
-            super().mode(saveMode)
-            return self._choose(mode=saveMode)
-
-        def format(self, source: str) -> Any:
-            super().format(source)
-            return self._choose(format=source)
-
-        def option(self, key: str, value: Any) -> Any:
-            if value is not None:
-                super().option(key, value)
-            return self._choose(**{key.lower(): value} if key.lower() in _TELLING_OPTIONS else {})
-
-        def options(self, **options: Any) -> Any:
-            for key, value in options.items():
-                self.option(key, value)
-            return self
-
-        def parquet(
-            self, path: str, mode: str | None = None, partitionBy: Any = None, compression: Any = None
-        ) -> None:
-            self.save(path, "parquet", mode, partitionBy, compression=compression)
-
-        def save(
-            self,
-            path: str | None = None,
-            format: str | None = None,
-            mode: str | None = None,
-            partitionBy: Any = None,
-            **options: Any,
-        ) -> None:
-            self.mode(mode).options(**options)._choose(format=format)
-            write = partial(super().save, path, format, None, partitionBy)
-            url = path or self.chosen.get("path", "")
-            said = {name: str(value).lower() for name, value in self.chosen.items()}
-            if url and said.get("mode") == "overwrite" and said["format"] == "parquet":
-                for block in list(_open_blocks):
-                    if target := block.path_of(url):
-                        super().mode("append")
-                        try:
-                            block.note(target, said["partitionoverwritemode"] == "dynamic", write)
-                        finally:
-                            super().mode("overwrite")
-                        return
-            write()
-
-        def _choose(self, **choices: Any) -> Any:
-            self.chosen |= {name: value for name, value in choices.items() if value is not None}
-            return self
-
-    return DeferringWriter

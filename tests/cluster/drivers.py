@@ -18,7 +18,7 @@ from cluster.support import (
 )
 from clusters import start_spark
 
-from unischema_io import EncodeError, write_dataset
+from unischema_io import DatasetError, EncodeError, write_dataset
 
 
 def write_until_killed_on_dask(address, url, mode, marker, release):
@@ -80,6 +80,13 @@ def use_spark_connect(address, folder):
     assert sorted(read_ids(f"{folder}/own")) == list(range(4000))
     with spark_jobs.materialize_dataset(spark, f"{folder}/own", SCHEMA):  # Its input outlasts the overwrite.
         spark.read.parquet(f"{folder}/own").where("id < 9").write.parquet(f"{folder}/own", "overwrite")
+    early = spark.range(1).write.mode("overwrite").option("path", f"{folder}/own")
+    for overwrite in (
+        lambda: early.save(),
+        lambda: spark.sql(f"insert overwrite parquet.`{folder}/own` select 1"),
+    ):
+        with pytest.raises(DatasetError), spark_jobs.materialize_dataset(spark, f"{folder}/own", SCHEMA):
+            overwrite()
     assert sorted(read_ids(f"{folder}/own")) == list(range(9))
 
     vectors = frame.select("id", array_to_vector("x").alias("x"))

@@ -1,8 +1,14 @@
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from cluster.support import SCHEMA, assert_all_tools_read, point, read_ids
+from cluster.support import SCHEMA, assert_all_tools_read, point, read_ids, read_rows
 from strategies import assert_same_cell, random_field, random_rows
 
 from unischema_io import (
@@ -13,6 +19,7 @@ from unischema_io import (
     Unischema,
     UnischemaField,
     col,
+    index_dataset,
     make_reader,
     verify_dataset,
     write_dataset,
@@ -20,12 +27,15 @@ from unischema_io import (
 from unischema_io.codecs import codec_for
 from unischema_io.errors import CellError
 from unischema_io.spark_jobs import dict_to_spark_row, materialize_dataset
-from unischema_io.spark_jobs.overwrites import Overwrites
+from unischema_io.spark_jobs.overwrites import Block
 from unischema_io.spark_jobs.spark_session import session_settings
 from unischema_io.storage.folder import DatasetFolder
+from unischema_io.storage.local import LocalStore
 from unischema_io.storage.store import open_store
 from unischema_io.writing.job import WriteJob
 from unischema_io.writing.partition import write_partition
+
+IDS = Unischema("ids", [UnischemaField("id", np.int64)])
 
 
 def writer(spark, rows, schema=SCHEMA):
@@ -107,7 +117,7 @@ def test_what_was_not_encoded_is_refused(spark, columns, message, tmp_path):
 
 @pytest.mark.parametrize("is_ours", [True, False], ids=["dataset", "plain"])
 def test_a_failed_overwrite_leaves_the_old_rows(spark, tmp_path, is_ours):
-    url, write_property = str(tmp_path), vars(type(spark.range(0)))["write"]
+    url, own_method = str(tmp_path), type(spark.range(0).write).parquet
     if is_ours:
         write_dataset({"id": [0]}, url)
     else:
@@ -118,7 +128,7 @@ def test_a_failed_overwrite_leaves_the_old_rows(spark, tmp_path, is_ours):
     with pytest.raises(SchemaError), materialize_dataset(spark, url, schema):
         spark.sql("select 1.5 as id").write.mode("OVERWRITE").option("path", f"file:{url}/").save()
     assert [row.id for row in make_reader(url)] == [0]
-    assert vars(type(spark.range(0)))["write"] is write_property
+    assert type(spark.range(0).write).parquet is own_method
 
     with materialize_dataset(spark, url, schema):
         spark.sql("select 'new' as id").write.mode("overwrite").parquet(url)
@@ -148,11 +158,172 @@ def test_an_overwrite_on_s3_spares_the_success_marker_and_an_append_under_way(s3
     s3.fs.pipe(f"{root}/_SUCCESS", b"")
     job = WriteJob.begin(s3.url, SCHEMA, mode="append", storage_options=s3.options)
     write_partition(job.task, [point(1)], 0)
-    overwrites = Overwrites(DatasetFolder(store, root))
-    overwrites.note(
+    block = Block(DatasetFolder(store, root))
+    block.overwrite(
         root, False, lambda: s3.fs.pipe({f"{root}/new.parquet": b"rows", f"{root}/_SUCCESS": b""})
     )
-    assert overwrites.replaced == old
+    assert block.replaced == old
+
+
+def test_an_overwrite_on_s3_that_leaves_only_a_marker_is_told_from_one_that_went_elsewhere(s3):
+    write_dataset({"id": [0], "key": [0]}, s3.url, partition_by="key", storage_options=s3.options)
+    block = Block(DatasetFolder(*open_store(s3.url, s3.options)))
+    root, schema = block.folder.root, make_reader(s3.url, storage_options=s3.options).schema
+    s3.fs.pipe(f"{root}/_SUCCESS", b"")
+    block.register()
+    with pytest.raises(DatasetError, match="Nothing was written"):
+        block.overwrite(root, False, lambda: None)
+    assert s3.fs.exists(f"{root}/_SUCCESS")
+    block.overwrite(root, False, lambda: s3.fs.pipe(f"{root}/_SUCCESS", b""))
+    block.commit(schema, print)
+    assert read_rows(s3.url, storage_options=s3.options) == []
+    assert verify_dataset(s3.url, storage_options=s3.options).ok
+
+
+def ids_at(url):
+    return sorted(row.id for row in read_rows(url))
+
+
+@pytest.mark.parametrize("is_ours", [True, False], ids=["dataset", "plain"])
+def test_a_driver_that_dies_at_any_step_of_an_overwrite_leaves_the_old_rows_or_the_new(
+    spark, tmp_path, monkeypatch, is_ours
+):
+    url, remains = tmp_path / "data", []
+    if is_ours:
+        write_dataset({"id": [0]}, url)
+    else:
+        pq.write_to_dataset(pa.table({"id": [0]}), url)
+
+    def leaving_a_copy(step):
+        def run(*arguments):
+            remains.append(shutil.copytree(url, tmp_path / str(len(remains))))
+            return step(*arguments)
+
+        return run
+
+    with monkeypatch.context() as patch:
+        for name in ("create", "delete"):
+            patch.setattr(LocalStore, name, leaving_a_copy(getattr(LocalStore, name)))
+        with materialize_dataset(spark, url, IDS):
+            spark.range(1, 3, 1, 2).write.parquet(str(url), "overwrite")
+    outcomes = []
+    for folder in remains:
+        indexed = shutil.copytree(folder, f"{folder}-indexed")
+        index_dataset(indexed, IDS)
+        outcomes.append(ids_at(indexed))
+        if any(folder.glob("_unischema/[!.]*")):
+            verify_dataset(folder, repair=True)
+        assert ids_at(folder) == outcomes[-1] == sorted(pq.read_table(folder)["id"].to_pylist())
+    assert [ids for ids, _ in groupby(outcomes)] == [[0], [1, 2]]
+
+
+def test_a_block_keeps_its_rows_when_one_of_another_thread_fails(spark, tmp_path):
+    write_dataset({"id": [0]}, tmp_path)
+    other = materialize_dataset(spark, tmp_path, IDS)
+    with materialize_dataset(spark, tmp_path, IDS), ThreadPoolExecutor(1) as pool:
+        pool.submit(other.__enter__).result()
+        try:
+            spark.range(1, 2, 1, 1).write.parquet(str(tmp_path), "append")
+        finally:
+            other.__exit__(KeyError, KeyError(), None)
+    assert ids_at(tmp_path) == [0, 1]
+
+
+def test_a_repair_stops_an_overwrite_and_keeps_the_old_rows(spark, tmp_path):
+    write_dataset({"id": [0]}, tmp_path)
+    with pytest.raises(DatasetError, match="is over"), materialize_dataset(spark, tmp_path, IDS):
+        spark.range(1, 2, 1, 1).write.parquet(str(tmp_path), "overwrite")
+        assert ids_at(tmp_path) == [0]
+        assert verify_dataset(tmp_path, repair=True).ok
+    assert ids_at(tmp_path) == [0]
+
+
+@pytest.mark.parametrize("marks_success", [True, False])
+def test_an_overwrite_with_no_rows_empties_a_partitioned_dataset(spark, tmp_path, marks_success):
+    write_dataset({"id": [0], "key": [0]}, tmp_path, partition_by="key")
+    with (
+        session_settings(spark, {"mapreduce.fileoutputcommitter.marksuccessfuljobs": marks_success}),
+        materialize_dataset(spark, tmp_path, make_reader(tmp_path).schema),
+    ):
+        spark.range(0).selectExpr("id", "id as key").write.parquet(str(tmp_path), "overwrite", "key")
+    assert ids_at(tmp_path) == []
+
+
+@pytest.mark.parametrize("mode", ["append", "overwrite"])
+@pytest.mark.parametrize("cause", ["working folder", "default file system", "escape"])
+def test_a_path_that_spark_reads_otherwise_is_refused(spark, tmp_path, monkeypatch, cause, mode):
+    ours, theirs, settings = tmp_path / "our data", tmp_path / "theirs", {}
+    if cause == "working folder":
+        ours = tmp_path.joinpath(*["deep"] * 20, "our data")
+        url = os.path.relpath(theirs, spark.sparkContext._jvm.System.getProperty("user.dir"))
+        ours.mkdir(parents=True)
+        monkeypatch.chdir(ours)
+        ours = Path(url).resolve()
+    elif cause == "escape":
+        url, theirs = ours.as_uri(), tmp_path / "our%20data"
+    else:
+        url = str(ours)
+        settings = {
+            "fs.defaultFS": "viewfs://other/",
+            f"fs.viewfs.mounttable.other.link.{url}": theirs.as_uri(),
+        }
+        settings["fs.viewfs.impl.disable.cache"] = True
+    write_dataset({"id": [0]}, ours)
+    with (
+        session_settings(spark, settings),
+        pytest.raises(DatasetError, match="Spark takes"),
+        materialize_dataset(spark, url, IDS),
+    ):
+        spark.range(1, 2, 1, 1).write.parquet(url, mode)
+    assert ids_at(ours) == [0]
+    assert not theirs.exists()
+
+
+def test_an_overwrite_waits_by_any_name_of_the_folder_and_by_any_writer(spark, tmp_path, monkeypatch):
+    url = tmp_path / "data"
+    write_dataset({"id": [0]}, url)
+    (tmp_path / "link").symlink_to(url)
+    relative = os.path.relpath(url, spark.sparkContext._jvm.System.getProperty("user.dir"))
+    monkeypatch.chdir(url)
+    for name in (str(url), str(tmp_path / "link"), relative):
+        early = spark.range(1, 2, 1, 1).write.mode("overwrite").option("path", name)
+        with pytest.raises(KeyError), materialize_dataset(spark, url, IDS):
+            early.save()
+            raise KeyError
+        assert ids_at(url) == [0]
+    with materialize_dataset(spark, url, IDS):
+        early.save()
+    assert pq.read_table(url)["id"].to_pylist() == ids_at(url) == [1]
+
+
+@pytest.mark.parametrize(
+    "overwrite",
+    [
+        lambda spark, url: spark.sql(f"INSERT OVERWRITE DIRECTORY '{url}' USING parquet SELECT 1L id"),
+        lambda spark, url: spark.sql("from range(1) insert /* all */ overwrite table ids select id"),
+        lambda spark, url: spark.range(1).write.insertInto("ids", overwrite=True),
+        lambda spark, url: spark.range(1).write.mode("overwrite").insertInto("ids"),
+        lambda spark, url: spark.range(1).write.saveAsTable("ids", mode="overwrite", path=str(url)),
+        lambda spark, url: spark.range(1).write.json(str(url), "overwrite"),
+        lambda spark, url: spark.range(1).write.parquet(str(url.parent), "overwrite"),
+    ],
+)
+def test_an_overwrite_that_cannot_wait_is_refused(spark, tmp_path, overwrite):
+    url = tmp_path / "data"
+    write_dataset({"id": [7]}, url)
+    spark.sql(f"create table ids (id long) using parquet location '{url}'")
+    try:
+        with pytest.raises(DatasetError, match="would delete"), materialize_dataset(spark, url, IDS):
+            overwrite(spark, url)
+    finally:
+        spark.sql("drop table ids")
+    assert ids_at(url) == [7]
+
+
+def test_sql_fills_a_new_folder(spark, tmp_path):
+    with materialize_dataset(spark, tmp_path / "data", IDS):
+        spark.sql(f"insert overwrite directory '{tmp_path}/data' using parquet select 1L as id")
+    assert ids_at(tmp_path / "data") == [1]
 
 
 def test_writing_elsewhere_is_an_error(spark, tmp_path):

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -33,6 +33,11 @@ def new_job_id() -> str:
 
 def data_file_name(job: str, attempt: str, partition: int, number: int, extension: str) -> str:
     return f"part-{partition:05}-{number:05}-{job}-{attempt}.{extension.lstrip('.')}"
+
+
+def claimed_prefix(job: str) -> str:
+    """While a job has a claim, that covers any file whose name begins so."""
+    return f"part-{job}"
 
 
 def job_of(path: str) -> str | None:
@@ -74,31 +79,44 @@ class DatasetFolder:
         """Bar these jobs from committing, once any further version has been published."""
         self.store.delete(self.deletable(self.metadata("running", job) for job in jobs))
 
-    def claim(self, job: str, files: Sequence[DataFile]) -> None:
-        """Record files that another tool named as this job's: unless committed, they are ignored
-        and may be removed.
+    def claim(self, job: str, files: Sequence[DataFile], version: int = 0) -> None:
+        """Count another tool's files as the job's: unless committed, they are ignored and may be removed.
+
+        With a `version`, that holds only from the moment when the job has published it.
         """
         sizes = {relative(file.path, self.root): file.size for file in files}
-        self.store.create(self.metadata("claims", job), json.dumps(sizes).encode())
+        name = f"{job}-{version}-{new_job_id()}"
+        self.store.create(self.metadata("claims", name), json.dumps(sizes).encode())
+
+    def release(self, jobs: Collection[str]) -> None:
+        """Drop these jobs' claims."""
+        names = [name for name in self.names("claims") if name.partition("-")[0] in jobs]
+        self.store.delete(self.deletable(self.metadata("claims", name) for name in names))
+
+    def owners(self, files: Sequence[DataFile]) -> dict[str, str]:
+        """The job of each of these files that has one, by path."""
+        jobs = self.names("jobs") if any(job_of(file.path) for file in files) else set()
+        found = {file.path: job for file in files if (job := job_of(file.path)) and job in jobs}
+        others = [file for file in files if file.path not in found]
+        for name in sorted(self.names("claims")) if others else ():
+            # The files of a claim that cannot be read count as another tool's.
+            with suppress(FileNotFoundError, ValueError, TypeError, RecursionError):
+                job, version, *_ = *name.split("-"), "0"
+                if not int(version) or self.read_commit(int(version)).job == job:
+                    sizes = dict(json.loads(self.store.read_bytes(self.metadata("claims", name))))
+                    prefix = claimed_prefix(job)
+                    found |= {
+                        file.path: job
+                        for file in others
+                        if sizes.get(relative(file.path, self.root)) == file.size
+                        or name_of(file.path).startswith(prefix)
+                    }
+        return found
 
     def split_by_owner(self, files: Sequence[DataFile]) -> tuple[list[DataFile], list[DataFile]]:
         """The files that jobs of this dataset wrote, and the others."""
-        jobs = self.names("jobs") if any(job_of(file.path) for file in files) else set()
-        claimed = self._claims() if any(job_of(file.path) not in jobs for file in files) else {}
-        ours: list[DataFile] = []
-        others: list[DataFile] = []
-        for file in files:
-            is_ours = job_of(file.path) in jobs or claimed.get(relative(file.path, self.root)) == file.size
-            (ours if is_ours else others).append(file)
-        return ours, others
-
-    def _claims(self) -> dict[str, int]:
-        sizes: dict[str, int] = {}
-        for job in self.names("claims"):
-            with suppress(FileNotFoundError, ValueError, TypeError, RecursionError):
-                # Its files then count as another tool's.
-                sizes.update(json.loads(self.store.read_bytes(self.metadata("claims", job))))
-        return sizes
+        owners = self.owners(files)
+        return [file for file in files if file.path in owners], [f for f in files if f.path not in owners]
 
     def remove(self, paths: Sequence[str], *folders: str) -> None:
         """Delete files, then those of their folders and of `folders` that are empty."""

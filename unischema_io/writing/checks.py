@@ -49,6 +49,13 @@ def already_exists(folder: DatasetFolder) -> DatasetError:
     )
 
 
+def ended(folder: DatasetFolder) -> DatasetError:
+    return DatasetError(
+        f"This write to {folder.url} is over: it has finished or failed, or an overwrite or a repair "
+        "has stopped it. No row of this attempt was added."
+    )
+
+
 def check_row_group_size(row_group_size_mb: float | None) -> None:
     if row_group_size_mb is not None and not 0 < row_group_size_mb <= 1024:
         raise ValueError(f"row_group_size_mb must be above 0 and at most 1024, not {row_group_size_mb}")

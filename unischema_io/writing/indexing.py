@@ -26,7 +26,7 @@ from unischema_io.storage.partitions import infer_partition_field, partition_arr
 from unischema_io.storage.paths import relative, stays_inside
 from unischema_io.storage.pieces import concat_pieces
 from unischema_io.storage.store import Location, open_store
-from unischema_io.writing.checks import schema_after_append
+from unischema_io.writing.checks import ended, schema_after_append
 from unischema_io.writing.task import WriteSummary
 
 _FAMILIES = (
@@ -68,18 +68,24 @@ def take_in(
     schema: Unischema | None,
     format: str | None,
     check: Callable[[list[DataFile]], None] | None = None,
-    replaced: Collection[str] = (),
+    replaced: Collection[DataFile] = (),
+    job: str | None = None,
 ) -> WriteSummary:
-    """`check` sees the new files first, and may raise. The `replaced` paths count as gone."""
-    store, job = folder.store, new_job_id()
+    """`check` sees the new files first, and may raise. They include those that the running `job` has claimed.
+
+    The `replaced` files count as gone, and become the job's leftovers with the commit.
+    """
+    store, publisher = folder.store, job or new_job_id()
     while True:
         head = folder.latest()
         manifest = Manifest(folder, head, head.description) if head and head.description else None
-        kept, files = _compare(folder, manifest, replaced)
+        kept, files = _compare(folder, manifest, {file.path for file in replaced}, publisher)
+        if job and not folder.is_running(job):  # Whoever stops it from now on wins the race below.
+            raise ended(folder)
         is_intact = manifest is not None and len(kept) == len(manifest.files)
         if (
             is_intact
-            and not files
+            and not (files or replaced)
             and (schema is None or (manifest and schema.to_json() == manifest.schema.to_json()))
         ):
             return WriteSummary(folder.url)
@@ -100,8 +106,10 @@ def take_in(
         if manifest and kept and not is_intact:
             entries = [manifest.entries[manifest.position[file.path]] for file in kept] + added
             tables.insert(0, manifest.read_pieces(store, kept, None).drop_columns("file"))
-        commit = folder.publish(job, head, description, entries, concat_pieces(tables), replace=not is_intact)
-        if commit:
+        if replaced:
+            folder.claim(publisher, list(replaced), head.version + 1 if head else 1)
+        pieces = concat_pieces(tables)
+        if commit := folder.publish(publisher, head, description, entries, pieces, replace=not is_intact):
             rows = sum(sum(each.listing.rows) for each in found)
             return WriteSummary(
                 folder.url, commit.version, rows, len(added), sum(entry.size for entry in added)
@@ -128,7 +136,7 @@ class _Inspected:
 
 
 def _compare(
-    folder: DatasetFolder, manifest: Manifest | None, replaced: Collection[str]
+    folder: DatasetFolder, manifest: Manifest | None, replaced: Collection[str], job: str
 ) -> tuple[list[DataFile], list[DataFile]]:
     """The manifest's files that are as they were, and the files to take in."""
     store = folder.store
@@ -147,7 +155,9 @@ def _compare(
             changed.append(found)
     if gone := [path for path in gone if path not in replaced]:
         _log.warning("Dropping %s from the manifest: not found", describe_paths(store, gone))
-    others = folder.split_by_owner([file for file in present.values() if not is_note(file.path, entries)])[1]
+    unlisted = [file for file in present.values() if not is_note(file.path, entries)]
+    owners = folder.owners(unlisted)
+    others = [file for file in unlisted if owners.get(file.path, job) == job]
     return kept, with_partitions(changed + others, folder.root)
 
 

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -23,11 +24,12 @@ from unischema_io.writing.checks import (
     already_exists,
     check_layout,
     check_row_group_size,
+    ended,
     is_free,
     schema_after_append,
 )
 from unischema_io.writing.files import Attempt
-from unischema_io.writing.partition import ended, not_shared
+from unischema_io.writing.partition import not_shared
 from unischema_io.writing.task import PartitionResult, WriteSummary, WriteTask
 
 MODES = ("error", "append", "overwrite", "ignore")
@@ -129,7 +131,8 @@ class WriteJob:
             self.abort()
             return WriteSummary(self._folder.url)
         self._is_over = True
-        self._tidy(lambda: self._finish(commit, strays + obsolete))
+        with tidying(self._folder):
+            self._finish(commit, strays + obsolete)
         rows = sum(result.num_rows for result in results)
         return WriteSummary(
             self._folder.url, commit.version, rows, len(entries), sum(entry.size for entry in entries)
@@ -139,7 +142,8 @@ class WriteJob:
         """Remove what the job wrote, unless it has been committed. Raises nothing."""
         if not self._is_over:
             self._is_over = True
-            self._tidy(self._undo)
+            with tidying(self._folder):
+                self._undo()
 
     def _needs_a_file(self) -> bool:
         return self._mode != "append" or not ((head := self._folder.latest()) and head.description)
@@ -155,7 +159,7 @@ class WriteJob:
             for file in (store.children(self._drafts)[0] if store.is_local else self._own_files())
         }
         if not folder.is_running(self.task.job):
-            raise ended(self.task)
+            raise ended(folder)
         if any(found.get(path) != size for path, size in sizes.items()):
             raise not_shared(self.task)
         if isinstance(store, LocalStore):
@@ -184,7 +188,7 @@ class WriteJob:
                 obsolete = self._take_over(head)
             # Whoever stops a job publishes a version next, so it either shows here or wins the race below.
             if not folder.is_running(self.task.job):
-                raise ended(self.task)
+                raise ended(folder)
             self._version_in_doubt = head.version + 1 if head else 1
             commit = folder.publish(
                 self.task.job, head, description, entries, pieces, replace=self._mode != "append"
@@ -196,13 +200,13 @@ class WriteJob:
     def _take_over(self, head: Commit | None) -> list[str]:
         """The files that this commit makes obsolete. Earlier jobs with files in sight are stopped."""
         folder = self._folder
-        ours, _ = folder.split_by_owner(self._store.walk(folder.root).files)
+        owners = folder.owners(self._store.walk(folder.root).files)
         running = folder.names("running")
-        stopped = self._earlier_jobs & running & {job_of(file.path) for file in ours}
+        stopped = self._earlier_jobs & running & set(owners.values())
         folder.end(stopped)
         listed = Manifest(folder, head, head.description).position if head and head.description else {}
         spared = running - stopped | {self.task.job}
-        return [file.path for file in ours if file.path in listed or job_of(file.path) not in spared]
+        return [path for path, job in owners.items() if path in listed or job not in spared]
 
     def _finish(self, commit: Commit, paths: list[str]) -> None:
         folder = self._folder
@@ -246,9 +250,11 @@ class WriteJob:
     def _drafts(self) -> str:
         return self._folder.metadata("drafts", self.task.job)
 
-    def _tidy(self, work: Callable[[], None]) -> None:
-        """The outcome is settled. An error now would hide it, and a caller might write the rows twice."""
-        try:
-            work()
-        except (OSError, DatasetError) as error:
-            _log.warning("Could not tidy up %s: %s. Do so with %s.", self._folder.url, error, VERIFY_REPAIR)
+
+@contextmanager
+def tidying(folder: DatasetFolder) -> Iterator[None]:
+    """The outcome is settled. An error now would hide it, and a caller might write the rows twice."""
+    try:
+        yield
+    except (OSError, DatasetError) as error:
+        _log.warning("Could not tidy up %s: %s. Do so with %s.", folder.url, error, VERIFY_REPAIR)

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from unischema_io.errors import DatasetError
+from unischema_io.writing.checks import ended
 from unischema_io.writing.encoding import encode_batches
 from unischema_io.writing.files import Attempt
 from unischema_io.writing.routing import write_routed
@@ -55,15 +56,8 @@ def _check_running(task: WriteTask) -> None:
     if folder.is_running(task.job):
         return
     if folder.store.stat(folder.metadata("jobs", task.job)):
-        raise ended(task)
+        raise ended(folder)
     raise not_shared(task)
-
-
-def ended(task: WriteTask) -> DatasetError:
-    return DatasetError(
-        f"This write to {task.folder.url} is over: it has finished or failed, or an overwrite or a repair "
-        "has stopped it. No row of this attempt was added."
-    )
 
 
 def not_shared(task: WriteTask) -> DatasetError:

@@ -7,7 +7,7 @@ from os.path import splitext
 from typing import Any
 
 from unischema_io.errors import INDEX, DatasetError
-from unischema_io.storage.folder import DatasetFolder, is_note, job_of, new_job_id
+from unischema_io.storage.folder import DatasetFolder, is_note, new_job_id
 from unischema_io.storage.manifest import Manifest, is_unchanged
 from unischema_io.storage.store import Location, open_store
 
@@ -58,8 +58,10 @@ def verify_dataset(
     stopped = known - folder.names("running")
     _publish_fence(folder)
     leftovers = _examine(folder)[1]
-    doomed = folder.deletable(path for path, job in leftovers.items() if job is None or job in stopped)
+    doomed = folder.deletable(path for path, job in leftovers.items() if job in stopped)
     folder.remove(doomed, *(folder.metadata("drafts", job) for job in folder.names("drafts") & stopped))
+    if len(doomed) == sum(job in stopped for job in leftovers.values()):
+        folder.release(stopped)
     return replace(_examine(folder)[0], removed=list(map(folder.store.url, doomed)))
 
 
@@ -71,8 +73,8 @@ def _publish_fence(folder: DatasetFolder) -> None:
             return
 
 
-def _examine(folder: DatasetFolder) -> tuple[Verification, dict[str, str | None]]:
-    """The report, and each leftover's path with its job, where its name tells one."""
+def _examine(folder: DatasetFolder) -> tuple[Verification, dict[str, str]]:
+    """The report, and each leftover's path with its job."""
     store = folder.store
     running = folder.names("running")
     before = {file.path: file for file in store.walk(folder.root).files}
@@ -99,19 +101,13 @@ def _examine(folder: DatasetFolder) -> tuple[Verification, dict[str, str | None]
             except DatasetError:
                 changed.append(path)
 
-    ours, foreign = folder.split_by_owner(list(before.values()))
-    foreign = [file for file in foreign if not is_note(file.path, manifest.entries if manifest else ())]
+    owners, entries = folder.owners(list(before.values())), manifest.entries if manifest else ()
+    foreign = [path for path in before if path not in owners and not is_note(path, entries)]
     # A companion, such as an index, is in use as long as its data file is.
-    stems = {splitext(file.path)[0] for file in (manifest.files if manifest and ours else ())}
-    leftovers = {file.path: job_of(file.path) for file in ours if splitext(file.path)[0] not in stems}
+    stems = {splitext(file.path)[0] for file in (manifest.files if manifest and owners else ())}
+    leftovers = {path: job for path, job in owners.items() if splitext(path)[0] not in stems}
     for job in folder.names("drafts"):
         drafts = store.children(folder.metadata("drafts", job))[0]
         leftovers |= {file.path: job for file in drafts}
-    urls = [
-        sorted(map(store.url, paths))
-        for paths in (leftovers, missing, changed, [file.path for file in foreign])
-    ]
-    version = manifest.version if manifest else None
-    return Verification(
-        folder.url, version, sorted(running), urls[0], urls[1], urls[2], urls[3], []
-    ), leftovers
+    urls = (sorted(map(store.url, paths)) for paths in (leftovers, missing, changed, foreign, ()))
+    return Verification(folder.url, manifest.version if manifest else None, sorted(running), *urls), leftovers
