@@ -59,6 +59,7 @@ def make_spark_converter(
             for batch in loader: ...
 
     The same plan with the same arguments shares one copy, as long as the files that it reads are unchanged.
+    One that reads a database or an RDD, or that runs Python, is written each time.
 
     Args:
         df: ML vectors become arrays.

@@ -8,13 +8,11 @@ from urllib.parse import unquote
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 
-from unischema_io.spark_jobs.spark_session import is_connect
-
-# Scans of databases and catalogs, and subqueries, whose files `inputFiles` leaves out.
+# Scans of databases, catalogs and RDDs; subqueries, whose files `inputFiles` leaves out; and Python, which
+# may read anything.
 _OPAQUE_STEP = re.compile(
-    r"\b(BatchScan|\w*Subquery(?!(Adaptive)?Broadcast)|Scan (?!ExistingRDD|OneRowRelation))"
+    r"\b(BatchScan|\w*Subquery(?!(Adaptive)?Broadcast)|Scan (?!OneRowRelation)|\w+(Python|In(Pandas|Arrow)))"
 )
-_RDD_OF_STORED_DATA = re.compile(r"(Hadoop|File|FileScan|JDBC|DataSource)RDD\[")
 _GLOB_CHARACTER = re.compile(r"[\\*?\[\]{}]")
 
 
@@ -22,7 +20,7 @@ def state_of_sources(frame: DataFrame) -> frozenset[tuple[object, ...]] | None:
     """The path, size and time of each file that the plan reads. None if it reads what cannot be checked."""
     with redirect_stdout(io.StringIO()) as plan:  # The only form that Spark Connect has too.
         frame.explain()
-    if _OPAQUE_STEP.search(plan.getvalue()) or _reads_through_rdd(frame):
+    if _OPAQUE_STEP.search(plan.getvalue()):
         return None
     patterns = [_GLOB_CHARACTER.sub(r"\\\g<0>", unquote(url)) for url in frame.inputFiles()]
     if not patterns:
@@ -33,13 +31,3 @@ def state_of_sources(frame: DataFrame) -> frozenset[tuple[object, ...]] | None:
         return frozenset(map(tuple, files.select("path", "length", "modificationTime").collect()))
     except AnalysisException:  # A file is gone.
         return None
-
-
-def _reads_through_rdd(frame: DataFrame) -> bool:
-    if is_connect(frame.sparkSession):
-        return False
-    leaves = frame._jdf.queryExecution().analyzed().collectLeaves()
-    return any(
-        leaf.nodeName() == "LogicalRDD" and _RDD_OF_STORED_DATA.search(leaf.rdd().toDebugString())
-        for leaf in map(leaves.apply, range(leaves.size()))
-    )

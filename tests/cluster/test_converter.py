@@ -4,8 +4,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from pyspark.ml.linalg import Vectors
+from pyspark.sql.functions import udf
 
 from unischema_io import DatasetError, col
 from unischema_io.spark_jobs import SparkDatasetConverter, make_spark_converter
@@ -76,7 +78,23 @@ def test_sources_that_cannot_be_checked_are_never_shared(spark, tmp_path):
     through_rdd = spark.createDataFrame(spark.sparkContext.textFile(str(tmp_path)), "string")
     assert state_of_sources(through_rdd) is None
     assert state_of_sources(spark.sql(f"select (select max(value) from text.`{tmp_path}`)")) is None
-    assert state_of_sources(spark.createDataFrame([(1,)], "id int")) == frozenset()
+    assert state_of_sources(spark.sql("values (1), (2)")) == frozenset()
+
+
+def test_a_copy_of_what_python_reads_is_never_stale(spark, tmp_path):
+    def read(_):
+        return (tmp_path / "a.txt").read_text()
+
+    numbers = spark.range(0, 1, 1, 1)
+    frames = [
+        numbers.select(udf(read)("id").alias("value")),
+        numbers.mapInArrow(lambda _: [pa.record_batch({"value": [read(_)]})], "value string"),
+        spark.createDataFrame(spark.sparkContext.parallelize([0], 1).map(read), "string"),
+    ]
+    for text in ("old", "new"):
+        (tmp_path / "a.txt").write_text(text)
+        for frame in frames:
+            assert values(make_spark_converter(frame, tmp_path / "cache"), "value") == [text]
 
 
 def test_a_trainer_elsewhere_needs_no_spark_and_only_an_owner_removes_the_copy(spark, s3):
