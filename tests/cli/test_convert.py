@@ -8,6 +8,7 @@ from PIL import Image
 
 from unischema_io import (
     CompressedImageCodec,
+    SchemaError,
     Unischema,
     UnischemaField,
     convert_dataset,
@@ -152,6 +153,18 @@ def test_a_copy_does_not_double_its_source(run):
     Path("plain/a.parquet").write_bytes(file_of("parquet", [1, 2], Path("scratch"))[1])
     assert "each row twice" in run("convert", "plain", "plain/copy", code=1)
     assert run("convert", "plain", "plain-copy", "--json")["num_rows"] == len(make_reader("plain")) == 2
+
+
+def test_a_folder_is_appended_to_records_only_if_its_labels_mean_the_same(tmp_path):
+    for folder, classes in {"first": ["dog", "fox"], "second": ["cat", "dog"]}.items():
+        for name in classes:
+            (tmp_path / folder / name).mkdir(parents=True)
+            Image.new("RGB", (4, 4)).save(tmp_path / folder / name / "a.png")
+    for _ in range(2):
+        convert_dataset(tmp_path / "first", tmp_path / "all.rec", mode="append")
+    with pytest.raises(SchemaError, match="same subfolders"):
+        convert_dataset(tmp_path / "second", tmp_path / "all.rec", mode="append")
+    assert column(tmp_path / "all.rec", "label") == [0, 1, 0, 1]
 
 
 def test_appended_folders_keep_the_labels_of_the_dataset(tmp_path):

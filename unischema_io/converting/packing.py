@@ -1,5 +1,7 @@
 """Packs a folder of images, or those that a `.lst` names, into MXNet's image records, as `im2rec` does."""
 
+import json
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,13 +10,15 @@ import numpy as np
 from unischema_io.arguments import check_choice
 from unischema_io.converting.recoding import Recoding
 from unischema_io.cores import Threads, usable_cores
-from unischema_io.errors import EncodeError
+from unischema_io.errors import EncodeError, SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.formats import images
 from unischema_io.formats.records.lists import ListedImage, check_paths, read_image_list
 from unischema_io.formats.records.mxnet import IMAGE
 from unischema_io.schema import Unischema
+from unischema_io.storage.folder import DatasetFolder
 from unischema_io.storage.listing import locate
+from unischema_io.storage.manifest import Manifest
 from unischema_io.storage.paths import join, parent_of
 from unischema_io.storage.store import Location, open_store
 from unischema_io.write import write_dataset
@@ -59,12 +63,16 @@ def pack_images(
     skips, recoding = on_bad_rows == "skip", Recoding(resize, center_crop, encoding, quality)
     field, recode = recoding.for_field(IMAGE)
     store, path = open_store(source, source_storage_options)
+    name = "images"
     if path.lower().endswith(".lst"):
         listed = read_image_list(store.read_bytes(path), url_of_list := store.url(path))
         store, folder = (store, parent_of(path)) if root is None else open_store(root, source_storage_options)
         check_paths(listed, url_of_list, [folder], "root")
     else:
-        listed, folder = _list_folder(source, source_storage_options)
+        listed, folder, classes = _list_folder(source, source_storage_options)
+        name += f"_{zlib.crc32(json.dumps(classes).encode()):08x}"  # Records have no place for the classes.
+        if write_options.get("mode") == "append":
+            _check_same_classes(name, DatasetFolder(*open_store(url, write_options.get("storage_options"))))
     widths = {len(image.labels) for image in listed}
     shape = () if widths <= {1} else (widths.pop() if len(widths) == 1 else None,)
     fields = [UnischemaField("id", np.int64), UnischemaField("label", np.float32, shape), field]
@@ -77,10 +85,20 @@ def pack_images(
         return None if content is None else row
 
     write_options.setdefault("format", "mxnet-recordio")
-    return write_dataset(_in_parallel(row_of, listed), url, Unischema("images", fields), **write_options)
+    return write_dataset(_in_parallel(row_of, listed), url, Unischema(name, fields), **write_options)
 
 
-def _list_folder(source: Location, options: Mapping[str, Any] | None) -> tuple[list[ListedImage], str]:
+def _check_same_classes(name: str, folder: DatasetFolder) -> None:
+    if (manifest := Manifest.load(folder)) and manifest.schema.name != name:
+        raise SchemaError(
+            f"Cannot append to {folder.url}: it was not packed from a folder with the same subfolders, so a "
+            "label could stand for two classes. Give the labels in a .lst file, or overwrite it."
+        )
+
+
+def _list_folder(
+    source: Location, options: Mapping[str, Any] | None
+) -> tuple[list[ListedImage], str, list[str]]:
     store, listings = locate(source, options, hides=images.is_hidden_among_images)
     found = images.find_images(store, listings)
     labels = {name: label for label, name in enumerate(images.class_names(found))}
@@ -91,7 +109,7 @@ def _list_folder(source: Location, options: Mapping[str, Any] | None) -> tuple[l
     listed = [
         ListedImage(id, [labels.get(each.class_name or "", 0)], each.path) for id, each in enumerate(found)
     ]
-    return listed, listings[0].root
+    return listed, listings[0].root, list(labels)
 
 
 def _in_parallel(row_of: Any, listed: Sequence[ListedImage]) -> Iterator[dict[str, Any]]:
