@@ -190,6 +190,19 @@ def test_images_and_sound(tmp_path):
         build_dataset(config)
 
 
+@pytest.mark.parametrize("name", ["a.wav", "a.aiff", "a.flac"])
+def test_a_sound_that_is_cut_off_stops_the_build(tmp_path, name):
+    soundfile.write(path := tmp_path / name, np.sin(np.arange(8000)), 8000)
+    whole = path.read_bytes()
+    urls = write_lines(tmp_path / "a.jsonl", [{"x": name}])
+    config = {"name": "a", "dataset_urls": urls, "features": {"x": "audio"}, "data_dir": tmp_path}
+    path.write_bytes(whole[: len(whole) // 2])
+    with pytest.raises(DatasetError, match=r"is cut off|cannot be decoded"):
+        build_dataset(config)
+    path.write_bytes(whole[:40] + b"\xff" * 4 + whole[44:] if name == "a.wav" else whole)  # As from a pipe.
+    assert len(build_dataset(config)["train"][0]["x"]) == 8000
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

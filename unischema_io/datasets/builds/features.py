@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -42,6 +43,9 @@ _CODECS: dict[str, Callable[[], Any]] = {
 }
 _MISSING = {"text": "", "label": -1, "text_list": []}
 _JSON_TYPES = {"i": pa.int64(), "u": pa.int64(), "f": pa.float64(), "b": pa.bool_()}
+# libsndfile reads what there is of a WAV or AIFF file, and only logs that its header promised more.
+_PROMISED_BYTES = re.compile(r"(?:data|SSND) : (\d+) \(should be (\d+)\)")
+_UNKNOWN_LENGTH = 0x7F00_0000  # Programs that write to a pipe promise this or more.
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False}
 
 
@@ -129,6 +133,9 @@ class Feature:
                         f"it claims {samples} samples, above the limit of {limits.AUDIO_SAMPLES}. Split it, "
                         "or encode it again if it does not state its length"
                     )
+                sizes = _PROMISED_BYTES.search(sound.extra_info)
+                if sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_LENGTH:
+                    raise ValueError(f"{value!r:.60} is cut off: it has {sizes[2]} of {sizes[1]} bytes")
                 return sound.samplerate if self.kind == "sample_rate" else sound.read(dtype="float32")
         except soundfile.LibsndfileError as error:
             raise ValueError(f"{value!r:.60} cannot be decoded: {error.error_string}") from None
