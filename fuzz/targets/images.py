@@ -70,12 +70,16 @@ def rendered(
 
 
 def compared(choice: int, content: bytes) -> None:
-    """Where both our decoders and the libraries' accept a file, they give the same pixels."""
+    """Where both our decoders and the libraries' accept a file, they give the same pixels. So does a crop."""
     field = field_of([3, None, 1, 4][choice % 4], np.uint16 if choice & 28 == 28 else np.uint8)
     steps = [[], [], [augment.RandomResizedCrop(16)], [augment.CenterCrop(9)]][choice >> 6]
     steps = steps * (choice & 31 == 0)
     ours, theirs = (rendered(field, steps, content, not choice & 32, own) for own in (True, False))
     assert np.array_equal(ours, theirs)
+    if choice >> 6 == 3 and steps:
+        whole = rendered(field, [], content, True, True)
+        top, left = (round((size - 9) / 2) for size in whole.shape[:2])
+        assert min(whole.shape[:2]) < 9 or np.array_equal(ours, whole[top : top + 9, left : left + 9])
 
 
 def jpeg_seeds() -> list[tuple[int, bytes]]:
