@@ -12,7 +12,7 @@ import cachetools
 import numpy as np
 import pyarrow as pa
 
-from unischema_io.formats.parquet.direct import checksums
+from unischema_io._native import continue_crc32
 from unischema_io.readers.cache.space import Space, write_at
 
 _TRAILER = struct.Struct("<QI")  # The content's length and checksum.
@@ -101,5 +101,4 @@ def _write_stream(sink: pa.NativeFile, batch: pa.RecordBatch) -> None:
 
 
 def _trailer(name: str, data: np.ndarray) -> bytes:
-    checksum = int(checksums(data, np.zeros(1, np.int64), np.array([len(data)]))[0])
-    return _TRAILER.pack(len(data), zlib.crc32(name.encode(), checksum))
+    return _TRAILER.pack(len(data), zlib.crc32(name.encode(), continue_crc32(data, 0)))

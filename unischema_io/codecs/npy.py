@@ -13,7 +13,7 @@ import pyarrow as pa
 from unischema_io import limits
 from unischema_io.arrays import allocate
 from unischema_io.codecs.checked import CheckedCodec
-from unischema_io.codecs.columns import binary_column, binary_parts, objects, offsets_of
+from unischema_io.codecs.columns import binary_column, binary_parts, bytes_column, objects, offsets_of
 from unischema_io.codecs.exact import exactly
 from unischema_io.codecs.faults import each_cell, renumbered, show
 from unischema_io.codecs.nesting import as_array, flatten, wrong_shape
@@ -63,7 +63,7 @@ class CompressedNdarrayCodec(NdarrayCodec):
     """Stores each array as a deflated `.npz` file."""
 
     def _pack(self, data: np.ndarray, offsets: np.ndarray) -> pa.Array:
-        return binary_column(*_joined([_zip(data[a:b]) for a, b in pairwise(offsets.tolist())]))
+        return bytes_column([_zip(data[a:b]) for a, b in pairwise(offsets.tolist())])
 
     def _unpack(self, column: pa.Array) -> pa.Array:
         data, offsets = _joined(each_cell(_unzip, column.to_pylist()))

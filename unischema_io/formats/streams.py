@@ -14,7 +14,7 @@ from unischema_io.storage.store import Store
 GZIP_MAGIC = b"\x1f\x8b\x08"
 RAW_DEFLATE, GZIP_OR_ZLIB = -zlib.MAX_WBITS, 32 + zlib.MAX_WBITS
 
-_INFLATED_BLOCK = 2**20
+_INFLATED_BLOCK, _END_BYTES = 2**20, 2**16
 _NOTHING = np.empty(0, np.uint8)
 
 
@@ -77,6 +77,13 @@ def blocks_of(store: Store, file: DataFile, start: int = 0, stop: int | None = N
     stop, size = file.size if stop is None else stop, 2**18 if store.is_local else 2**22
     for first in range(start, stop, size):
         yield store.read_ranges(file, [(first, min(size, stop - first))])[0]
+
+
+def head_and_digest(store: Store, file: DataFile) -> tuple[pa.Buffer, int]:
+    """A file's first bytes, and a checksum of both its ends."""
+    size = min(file.size, _END_BYTES)
+    head, tail = store.read_ranges(file, [(0, size), (file.size - size, size)])
+    return head, zlib.crc32(tail, zlib.crc32(head))
 
 
 def inflated(

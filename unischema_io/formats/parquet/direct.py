@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io import arrays
-from unischema_io._native import PlainChunks, crc32_ranges
+from unischema_io._native import PlainChunks
 from unischema_io.formats.base import Piece
 from unischema_io.formats.parquet.cells import CellChunk, cell_table, stored_bytes
 from unischema_io.formats.parquet.lists import ListChunk, plain_lists, with_checksums
@@ -66,12 +66,6 @@ def table_of(column: pa.Array) -> tuple[np.ndarray, int] | None:
         return with_checksums(*parts), len(parts[1])
     table = cell_table(column)
     return None if table is None else (table, stored_bytes(table))
-
-
-def checksums(data: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    out = np.empty(len(starts), np.uint32)
-    crc32_ranges(data, starts, lengths, out)
-    return out
 
 
 class DirectReader:

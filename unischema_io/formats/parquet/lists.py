@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io import arrays
-from unischema_io._native import crc32_ranges
+from unischema_io._native import continue_crc32
 from unischema_io.codecs.columns import offsets_of
 from unischema_io.codecs.nesting import unnest
 from unischema_io.formats.base import Piece
@@ -35,7 +35,8 @@ def plain_lists(column: pa.Array) -> tuple[np.ndarray, np.ndarray] | None:
 
 def with_checksums(table: np.ndarray, items: np.ndarray) -> np.ndarray:
     """The table's bytes as they are stored."""
-    return np.concatenate([part.view(np.uint8) for part in (table, _checksum(table), _checksum(items))])
+    crcs = np.array([continue_crc32(part.view(np.uint8), 0) for part in (table, items)], _NUMBER)
+    return np.concatenate([table.view(np.uint8), crcs.view(np.uint8)])
 
 
 class ListChunk(NamedTuple):
@@ -60,9 +61,3 @@ class ListChunk(NamedTuple):
         items = pa.Array.from_buffers(item, offsets[-1], [None, fetched[1]], 0)
         lists = pa.Array.from_buffers(self.kind, len(lengths), [None, pa.py_buffer(offsets)], 0, 0, [items])
         return lists if rows is None else lists.take(arrays.wrap(rows))
-
-
-def _checksum(values: np.ndarray) -> np.ndarray:
-    out = np.empty(1, np.uint32)
-    crc32_ranges(values.view(np.uint8), np.array([0]), np.array([values.nbytes]), out)
-    return out

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from unischema_io import arrays
+from unischema_io._native import continue_crc32
 from unischema_io.codecs.columns import binary_parts
 from unischema_io.formats.base import SCHEMA_KEY, FormatWriter
 from unischema_io.formats.parquet import direct, lists
@@ -47,8 +48,7 @@ class ParquetWriter(FormatWriter):
             values = direct.plain_values(column)
             # pyarrow starts a second page only once the first is full.
             if values is not None and values.size < self._page_bytes:
-                crc = direct.checksums(values.ravel(), np.array([0]), np.array([values.size]))[0]
-                locator[index] = (0, values.shape[1], crc)
+                locator[index] = (0, values.shape[1], continue_crc32(values.ravel(), 0))
             elif self._schema.field(index).name not in self._packed and (found := direct.table_of(column)):
                 cell_table, size = found
                 if size < self._page_bytes and len(column) <= self._page_bytes // _ROW_BYTES:

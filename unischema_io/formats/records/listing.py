@@ -1,6 +1,5 @@
 """Finds the pieces of a record file that has no manifest, and the forms of its features."""
 
-import zlib
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import accumulate
@@ -18,7 +17,7 @@ from unischema_io.formats.records.mxnet import MxnetImage
 from unischema_io.formats.records.stream import RecordOptions, RecordStream
 from unischema_io.formats.records.survey import Findings
 from unischema_io.formats.scanning import SPAN_BYTES, Span
-from unischema_io.formats.streams import GZIP_MAGIC, ByteStream, RangeStream, open_stream
+from unischema_io.formats.streams import GZIP_MAGIC, ByteStream, RangeStream, head_and_digest, open_stream
 from unischema_io.storage.files import DataFile
 from unischema_io.storage.store import Store
 
@@ -35,9 +34,7 @@ ScanSpans = Callable[[int, int, Callable[[int, int, int | None], Span]], list[Sp
 class FileScan:
     def __init__(self, store: Store, file: DataFile, dialect: Dialect, options: RecordOptions) -> None:
         self._store, self._file, self._dialect, self._options = store, file, dialect, options
-        size = min(file.size, _EDGE_BYTES)
-        head, tail = store.read_ranges(file, [(0, size), (file.size - size, size)])
-        self._digest = zlib.crc32(tail, zlib.crc32(head))
+        head, self._digest = head_and_digest(store, file)
         self._is_compressed = is_compressed(np.frombuffer(head, np.uint8), dialect)
         self._sample = cache(self._take_sample)
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -19,7 +18,7 @@ from unischema_io.errors import DatasetError, DecodeError, SchemaError
 from unischema_io.formats.bad_rows import mark_bad_rows
 from unischema_io.formats.base import FileListing, Piece
 from unischema_io.formats.scanning import SPAN_BYTES, ScanningReader, Span
-from unischema_io.formats.streams import ByteStream, RangeStream
+from unischema_io.formats.streams import ByteStream, RangeStream, head_and_digest
 from unischema_io.formats.text.findings import Findings, joined, type_of
 from unischema_io.formats.text.framing import ALL, NOT_UTF8, Framing, Lines, Rows, as_utf8, failures
 from unischema_io.formats.text.options import LineOptions
@@ -27,7 +26,6 @@ from unischema_io.storage.files import DataFile
 from unischema_io.storage.store import Store
 
 BLOCK_BYTES = 2**20  # Stays in the CPU's cache between being read and being parsed.
-_EDGE_BYTES = 2**16
 _LINE_BREAK = re.compile(rb"\r\n|\r|\n")
 
 Faults = dict[int, str]
@@ -92,8 +90,6 @@ class LineReader(ScanningReader):
         else:
             spans, places = [self._span(lines, layout, ALL)], [[start, -1, first_line]]
         findings = joined(span.notes for span in spans)
-        size = min(file.size, _EDGE_BYTES)
-        head, tail = self.store.read_ranges(file, [(0, size), (file.size - size, size)])
         kept = [(span, place) for span, place in zip(spans, places, strict=True) if span.rows]
         return FileListing(
             schema=pa.schema(
@@ -102,7 +98,7 @@ class LineReader(ScanningReader):
             rows=[span.rows for span, _ in kept],
             bytes=[span.end - span.start for span, _ in kept],
             locators=[json.dumps([*place, *layout]).encode() for _, place in kept],
-            digest=zlib.crc32(tail, zlib.crc32(head)),
+            digest=head_and_digest(self.store, file)[1],
             notes=findings,
         )
 
