@@ -149,3 +149,8 @@ def test_given_json_types():
 def test_a_json_document_is_refused(indent):
     with pytest.raises(DecodeError, match="is not JSON Lines"):
         read(json.dumps([{"a": 1}], indent=indent), on_bad_rows="skip")
+
+
+def test_numbers_inside_json_text_keep_their_digits():
+    value = '[0.12345678901234567890123, {"é": 1e400, "b": [null, true, "x", 1.50]}]'
+    assert read(f'{{"a": "text"}}\n{{"a": {value}}}') == [{"a": "text"}, {"a": value}]

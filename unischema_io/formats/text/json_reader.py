@@ -190,6 +190,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
+_encode = json.JSONEncoder(ensure_ascii=False).encode
 _DECODER = json.JSONDecoder(object_pairs_hook=_object)
 _SPELLING_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_Spelled)
 
@@ -214,14 +215,22 @@ def _shown(value: Any) -> str:
     return "nested too deeply"
 
 
+def _as_json(value: Any) -> str:
+    """As `json.dumps`, which would round numbers that have many digits, and make large ones infinite."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_as_json, value))}]"
+    if isinstance(value, dict):
+        members = map("{}: {}".format, map(_encode, value), map(_as_json, value.values()))
+        return f"{{{', '.join(members)}}}"
+    return value.text if isinstance(value, _Spelled) else _encode(value)
+
+
 def _fitted(value: Any, kind: pa.DataType) -> Any:
     """The value as `pa.array` takes it for this type. In a column of text, any other value is its JSON."""
     if value is None:
         return None
-    if isinstance(value, _Spelled) and (kind in _TEXT or pa.types.is_decimal(kind)):
-        value = value.text
     if kind in _TEXT:
-        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        return value if isinstance(value, str) else _as_json(value)
     if is_list(kind) and isinstance(value, list):
         return [_fitted(item, kind.value_type) for item in value]
     if pa.types.is_struct(kind) and isinstance(value, dict):
@@ -229,7 +238,7 @@ def _fitted(value: Any, kind: pa.DataType) -> Any:
     if pa.types.is_temporal(kind) and isinstance(value, str):
         return pa.scalar(value).cast(kind)
     if pa.types.is_decimal(kind):
-        return Decimal(str(value))
+        return Decimal(value.text if isinstance(value, _Spelled) else str(value))
     if pa.types.is_floating(kind) and type(value) in (int, _Spelled):
         if abs(value) >= _INFINITE_FROM[kind.bit_width]:
             raise OverflowError
