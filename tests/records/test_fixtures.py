@@ -5,7 +5,8 @@ import shutil
 
 import numpy as np
 import pytest
-from records.oracles import DATA, read_rows
+from format_samples import png
+from records.oracles import DATA, Unit, frame, read_rows, saved
 
 from unischema_io import UnischemaField, make_batch_reader
 from unischema_io.codecs import MxnetArrayCodec
@@ -83,7 +84,7 @@ def test_raw_payloads(name):
 
 def assert_images(path, **options):
     expected, rows = np.load(path.with_suffix(".npz")), read_rows(path, **options)
-    assert rows[0]._fields == ("id", "label", "image")
+    assert {*rows[0]._fields} - {"reserve"} == {"id", "label", "image"}
     assert [row.id for row in rows] == expected["id"].tolist()
     labels = np.array([row.label for row in rows])
     np.testing.assert_array_equal(labels, expected["label"].reshape(labels.shape))
@@ -100,6 +101,12 @@ def test_image_records(name):
 @pytest.mark.parametrize("name", ["png_scalar", "jpeg_vector", "pb_images"])
 def test_more_image_records(corpus, name):
     assert_images(corpus / "mxnet" / f"{name}.rec", format="mxnet-pb" if "pb" in name else None)
+
+
+def test_a_unit_of_one_image_keeps_its_reserve(tmp_path):
+    unit = Unit(head={"id": 1, "reserve": 7}, body={"data": [{"type": 1, "value": png(0)}]})
+    (row,) = read_rows(saved(tmp_path / "a.rec", frame(unit.SerializeToString())), format="mxnet-pb")
+    assert (row.id, row.reserve, row.image.ndim) == (1, 7, 3)
 
 
 def test_image_record_of_mlio(corpus):

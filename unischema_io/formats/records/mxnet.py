@@ -39,14 +39,12 @@ class MxnetUnit(Dialect):
     def infer(self, findings: Findings, is_sample: bool) -> list[UnischemaField]:
         features = sorted(features_seen(findings, by_majority=False), key=_order)
         items = [seen for seen in features if seen.place.section == Section.DATA]
-        if len(items) != 1 or not self._is_image(items[0]):
-            return [field_for(self.name_of(seen.place), seen) for seen in features]
+        image = items[0] if len(items) == 1 and self._is_image(items[0]) else None
         return [
             IMAGE._replace(nullable=seen.is_optional)
-            if seen is items[0]
+            if seen is image
             else field_for(self.name_of(seen.place), seen)
             for seen in features
-            if seen.place != (Section.HEADER, "reserve")
         ]
 
     def name_of(self, place: Place) -> str:
@@ -92,6 +90,9 @@ class MxnetImage(MxnetUnit):
                 'and write other fields with format="mxnet-pb"'
             )
         return carriers
+
+    def infer(self, findings: Findings, is_sample: bool) -> list[UnischemaField]:
+        return [field for field in super().infer(findings, is_sample) if field.name != "reserve"]
 
     def carries_schema(self, fields: Iterable[UnischemaField]) -> bool:
         return False  # It has no room for one.
