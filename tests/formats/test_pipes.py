@@ -7,6 +7,7 @@ from itertools import chain, islice
 
 import pyarrow as pa
 import pytest
+from crafted_parquet import dictionary_file
 from format_samples import RECORD_FORMATS, file_of, parquet_of
 
 from unischema_io import (
@@ -228,3 +229,9 @@ def test_memory_is_bounded(serve):
     tracemalloc.stop()
     assert steps == 400
     assert most < 2**25
+
+
+def test_parquet_in_a_pipe_takes_its_options(serve):
+    pipe = serve(dictionary_file(bytes(10**4), 100, says={6: 20}))
+    with pytest.raises(DecodeError, match="max_hidden_bytes"):
+        list(make_reader(pipe, format="parquet", format_options={"max_hidden_bytes": 0}))

@@ -34,5 +34,5 @@ def piped_format(format: str | None, options: Mapping[str, Any]) -> PipedFormat:
     if isinstance(reader, RecordReader):
         return PipedRecords(reader)
     if isinstance(reader, ParquetReader):
-        return PipedParquet()
+        return PipedParquet(options)
     raise ValueError(f"Files of format {format!r} cannot be told apart in a pipe. Use File mode, or records.")

@@ -2,9 +2,9 @@
 
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -24,11 +24,11 @@ _BLOCK = 2**20
 
 
 class PipedParquet:
-    def __init__(self) -> None:
-        self._schema = Unischema("parquet", [])
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self._options, self._schema = options, Unischema("parquet", [])
 
     def open(self, source: ByteStream, url: str) -> Unischema:
-        files = _files(source, url)
+        files = _files(source, url, self._options)
         first = list(islice(files, 1))
         self._files = chain(first, files)
         if first and not self._schema.fields:
@@ -59,7 +59,7 @@ class _Spool(LocalStore):
         return self._name
 
 
-def _files(source: ByteStream, url: str) -> Iterator[Catalog]:
+def _files(source: ByteStream, url: str, options: Mapping[str, Any]) -> Iterator[Catalog]:
     while len(head := source.peek(len(_MAGIC))):
         name = f"{url}, the file at byte {source.position}"
         if head[: len(_MAGIC)].tobytes() != _MAGIC:
@@ -68,7 +68,7 @@ def _files(source: ByteStream, url: str) -> Iterator[Catalog]:
             if not _copy_file(source, spool):
                 raise DecodeError(f"{name} is cut off or damaged, or what follows it is not Parquet.")
             listing = Listing([DataFile(spool.name, spool.tell())], None, "")
-            yield build_catalog(_Spool(name), [listing], "parquet", {})
+            yield build_catalog(_Spool(name), [listing], "parquet", options)
 
 
 def _copy_file(source: ByteStream, spool: IO[bytes]) -> bool:
