@@ -158,3 +158,8 @@ def test_one_column_may_be_named_without_a_list(tmp_path):
     assert [column["name"] for column in inspect_dataset(tmp_path / "points", columns="xy")["columns"]] == [
         "xy"
     ]
+
+
+def test_decimals_are_told_apart_by_all_their_digits(tmp_path):
+    write_dataset({"x": [Decimal(10**20 + n % 3) for n in range(6)]}, tmp_path)
+    assert columns_of(tmp_path)["x"]["distinct"] == 3

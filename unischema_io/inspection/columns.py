@@ -2,6 +2,7 @@
 
 import zlib
 from collections import Counter
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -121,8 +122,10 @@ class ColumnStatistics:
             values, counts = np.unique(values, return_counts=True)
             if self._tally.takes(len(values)):
                 self._tally.add(values.tolist() if values.dtype.kind in "biuf" else values, counts)
-        # Adding zero makes -0.0 the same as 0.0.
-        keys = values.astype(np.float64) + 0.0 if values.dtype.kind in "fO" else values.astype(np.int64)
+        if values.dtype.kind == "O":  # Decimals may differ in digits that no float has.
+            keys = _keys_of(str(value).encode() for value in values)
+        else:  # Adding zero makes -0.0 the same as 0.0.
+            keys = values.astype(np.float64) + 0.0 if values.dtype.kind == "f" else values.astype(np.int64)
         self._distinct.add(keys.view(np.int64))
 
     def _add_numbers(self, values: np.ndarray) -> np.ndarray:
@@ -152,10 +155,7 @@ class ColumnStatistics:
             self._tally.counts = None
         if self._tally.takes(len(texts)):
             self._tally.add(texts.to_pylist(), counts)
-        raw = texts.cast(pa.large_binary()).to_pylist()
-        self._distinct.add(
-            np.fromiter((zlib.crc32(r) << 32 | zlib.adler32(r) for r in raw), np.uint64).view("i8")
-        )
+        self._distinct.add(_keys_of(texts.cast(pa.large_binary()).to_pylist()))
 
     def _add_images(self, column: pa.Array) -> None:
         shapes = ImageCells.of_files(self.field, column).shapes
@@ -180,3 +180,7 @@ class ColumnStatistics:
             self._sizes["length"].add(np.diff(binary_parts(column)[1]))
         elif is_list(column.type):
             self._sizes["length"].add(arrays.view(pc.list_value_length(column).cast(pa.int64()), np.int64))
+
+
+def _keys_of(texts: Iterable[bytes]) -> np.ndarray:
+    return np.fromiter((zlib.crc32(text) << 32 | zlib.adler32(text) for text in texts), np.uint64).view("i8")
