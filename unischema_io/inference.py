@@ -12,7 +12,6 @@ import pyarrow as pa
 from unischema_io.codecs import ArrowCodec, ListCodec, ScalarCodec, SparseCodec, codec_for
 from unischema_io.codecs.arrow import scalar_type_of
 from unischema_io.codecs.columns import as_column, find_nulls, select
-from unischema_io.codecs.exact import is_period
 from unischema_io.codecs.foreign import field_of_stored, plain_type, shape_and_item
 from unischema_io.codecs.nesting import as_sequence, unnest
 from unischema_io.codecs.scalar import DECIMAL_PRECISION, DECIMAL_SCALE
@@ -106,8 +105,6 @@ def _of_arrow(name: str, column: pa.Array, complete: bool) -> UnischemaField:
     kind = plain_type(column.type)
     shape, item = shape_and_item(kind)
     dtype = np.dtype("M8[D]") if pa.types.is_date(item) else scalar_type_of(item)
-    if dtype is None and is_period(item):
-        raise _cannot_infer(name, f"NumPy has no periods of {item.freq}, but `.dt.start_time` gives times")
     if dtype is None:
         return UnischemaField(name, object, (), ArrowCodec(kind))
     options: dict[str, Any] = {"timezone": item.tz} if getattr(item, "tz", None) else {}

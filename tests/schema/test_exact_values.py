@@ -1,5 +1,6 @@
 """Values that a nearer Python or Arrow type would change."""
 
+import calendar
 import datetime
 import subprocess
 import sys
@@ -19,6 +20,8 @@ from unischema_io import (
     Unischema,
     UnischemaField,
     col,
+    in_set,
+    index_dataset,
     make_batch_reader,
     make_reader,
     write_dataset,
@@ -43,6 +46,30 @@ def test_a_time_of_day_keeps_its_nanoseconds(tmp_path):
     assert len(cells(tmp_path / "copy", predicate=col("x") > datetime.time(0))) == 2
 
 
+def test_a_predicate_tells_times_of_day_apart_by_their_nanoseconds(tmp_path):
+    times, middle = pa.array([0, 1, 2], pa.time64("ns")), np.timedelta64(1, "ns")
+    pq.write_table(pa.table({"x": times}), tmp_path / "a.parquet")
+    for predicate in (
+        col("x") == times[1],
+        col("x").isin(times[1:2]),
+        col("x") == middle,
+        in_set([middle], "x"),
+    ):
+        assert cells(tmp_path, predicate=predicate) == [middle]
+
+
+def test_a_struct_keeps_two_members_of_one_name(tmp_path):
+    pq.write_table(pa.table({"x": pa.StructArray.from_arrays([[1], [2]], "aa")}), tmp_path / "a.parquet")
+    assert cells(tmp_path) == [[("a", 1), ("a", 2)]]
+
+
+def test_lists_of_categories_are_read_beside_lists_of_text(tmp_path):
+    categories = pa.array([["a"]], pa.list_(pa.dictionary(pa.int32(), pa.string())))
+    for name, column in {"a": categories, "b": [["b"]]}.items():
+        pq.write_table(pa.table({"x": column}), tmp_path / f"{name}.parquet")
+    assert [cell.tolist() for cell in cells(tmp_path)] == [["a"], ["b"]]
+
+
 def test_a_time_of_day_is_written_from_a_time_and_lies_within_a_day(tmp_path):
     schema = Unischema("times", [UnischemaField("x", object, (), ArrowCodec(pa.time64("ns")))])
     write_dataset([{"x": datetime.time(1, 0, 0, 5)}], tmp_path / "good", schema)
@@ -65,15 +92,51 @@ def test_periods_come_back_as_times_of_their_unit(tmp_path, start):
         assert len(cells(url, predicate=col("x") == np.datetime64(start))) == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*(BDay|PeriodDtype.B.):FutureWarning")
+def test_a_period_of_any_frequency_is_the_time_at_which_it_begins(tmp_path):
+    months = [name.upper() for name in calendar.month_abbr[1:]]
+    frequencies = [f"{kind}-{month}" for kind in "QY" for month in months]
+    frequencies += [f"W-{day.upper()}" for day in calendar.day_abbr] + [
+        "B",
+        "2M",
+        "3Q",
+        "2W",
+        "5min",
+        "h",
+        "ns",
+    ]
+    days = pd.to_datetime(["1969-12-29", "1970-01-01", None, "2024-02-29", "1900-07-06"])
+    frame = pd.DataFrame({name: days.to_period(name) for name in frequencies})
+    starts = {name: frame[name].dt.start_time.to_numpy().astype("M8[ns]").tolist() for name in frame}
+    write_dataset(frame, tmp_path / "ours")
+    for name in ("plain", "indexed"):
+        (tmp_path / name).mkdir()
+        frame.to_parquet(tmp_path / name / "a.parquet", row_group_size=1)
+    index_dataset(tmp_path / "indexed")
+    write_dataset(make_reader(tmp_path / "plain", shuffle=False), tmp_path / "copy")
+    for url in tmp_path.iterdir():
+        (batch,) = make_batch_reader(url, len(days), shuffle=False)
+        assert {name: batch[name].astype("M8[ns]").tolist() for name in frame} == starts
+    first_days = pa.table(make_batch_reader(tmp_path / "plain", shuffle=False))["Q-DEC"].to_pylist()
+    assert first_days[:3] == [datetime.date(1969, 10, 1), datetime.date(1970, 1, 1), None]
+
+
 def test_periods_are_read_alike_without_pandas(tmp_path):
-    pd.DataFrame({"x": [pd.Period("2020-03")]}).to_parquet(tmp_path / "a.parquet")
-    program = "import unischema_io; print(next(unischema_io.make_reader('a.parquet')).x)"
-    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path) == b"2020-03\n"
+    days = pd.to_datetime(["2020-05-06", "2021-05-06"])
+    frame = pd.DataFrame({name: days.to_period(name) for name in ("M", "Q", "W", "h")})
+    frame.to_parquet(tmp_path / "a.parquet")
+    program = """
+import datetime, unischema_io as u
+print(*next(u.make_reader('a.parquet', predicate=u.col('h') > datetime.date(2021, 1, 1))))"""
+    found = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)
+    assert found == b"2021-05 2021-04 2021-05-03 2021-05-06T00\n"
 
 
-def test_periods_without_a_unit_are_refused(tmp_path):
-    with pytest.raises(SchemaError, match="start_time"):
-        write_dataset(pd.DataFrame({"x": [pd.Period("2020Q2")]}), tmp_path)
+def test_files_with_periods_of_two_frequencies_are_not_mixed(tmp_path):
+    for name in "MQ":
+        pd.DataFrame({"x": [pd.Period("2020-05", name)]}).to_parquet(tmp_path / f"{name}.parquet")
+    with pytest.raises(SchemaError, match=r"frequency M in .* but Q-DEC"):
+        make_reader(tmp_path)
 
 
 @pytest.mark.parametrize("format", ["tfrecord", "parquet"])

@@ -12,9 +12,10 @@ import pyarrow as pa
 from unischema_io.arrays import view, wrap
 from unischema_io.codecs.checked import CheckedCodec
 from unischema_io.codecs.columns import find_nulls, objects, offsets_of, select
-from unischema_io.codecs.exact import exactly, is_period, numpy_type_of
+from unischema_io.codecs.exact import exactly, numpy_type_of
 from unischema_io.codecs.faults import among_present, each_cell, owner, refuse, renumbered, show, whole_column
 from unischema_io.codecs.nesting import unnest
+from unischema_io.codecs.periods import is_period
 from unischema_io.codecs.scalar import ScalarCodec
 from unischema_io.codecs.types import arrow_type_of, is_bytes, is_list, is_text, type_to_text
 from unischema_io.errors import CellError
@@ -143,7 +144,8 @@ def _to_python(column: pa.Array) -> list[Any]:
         return [None if null else next(present) for null in nulls.tolist()]
     if pa.types.is_struct(kind) and kind.num_fields:
         names, parts = [part.name for part in kind], map(_to_python, column.flatten())
-        return [dict(zip(names, row, strict=True)) for row in zip(*parts, strict=True)]
+        make: Any = dict if len(set(names)) == len(names) else list  # Pairs lose no member.
+        return [make(zip(names, row, strict=True)) for row in zip(*parts, strict=True)]
     if pa.types.is_map(kind) or is_list(kind):
         is_map = pa.types.is_map(kind)
         entries = pa.struct([kind.key_field, kind.item_field]) if is_map else None

@@ -10,6 +10,7 @@ import pyarrow as pa
 from unischema_io.arrays import is_true, view
 from unischema_io.codecs.columns import find_nulls, is_null
 from unischema_io.codecs.faults import each_cell, refuse, renumbered, show, whole_column
+from unischema_io.codecs.periods import is_period, period_starts, period_type
 from unischema_io.errors import CellError
 
 _NUMBERS = "biufc"
@@ -17,9 +18,6 @@ _FIXED_WIDTH: dict[int, np.dtype] = {
     pa.from_numpy_dtype(code).id: np.dtype(code)
     for code in ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
 }
-PERIOD = "pandas.period"
-_PERIOD_UNITS = {"Y-DEC": "Y", "min": "m", **{unit: unit for unit in ("M", "D", "h", "s", "ms", "us", "ns")}}
-_PERIOD_UNITS |= {"A-DEC": "Y", "H": "h", "T": "m", "S": "s", "L": "ms", "U": "us", "N": "ns"}  # Before 2.2.
 _NULL_ITEM = "holds a null or masked item, which only ListCodec can store"
 
 
@@ -36,21 +34,14 @@ def numpy_type_of(kind: pa.DataType) -> np.dtype | None:
     return _FIXED_WIDTH.get(kind.id)
 
 
-def is_period(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.BaseExtensionType) and kind.extension_name == PERIOD
-
-
-def period_type(frequency: str) -> np.dtype | None:
-    """The dtype that counts as pandas' periods of this frequency do. Quarters and weeks have none."""
-    return np.dtype(f"M8[{_PERIOD_UNITS[frequency]}]") if frequency in _PERIOD_UNITS else None
-
-
 def to_numpy(column: pa.Array, dtype: np.dtype) -> np.ndarray:
     """A column whose `numpy_type_of` is `dtype`. What lies under a null is unspecified."""
     if dtype.kind == "b":
         return is_true(column)
     if dtype.kind == "M" and column.type == pa.date32():
         return view(column, np.int32).astype(dtype)
+    if dtype.kind == "M" and is_period(column.type):
+        return period_starts(view(column, np.int64), column.type.freq)
     return view(column, dtype)
 
 

@@ -1,14 +1,15 @@
 """The field that reads a column which another tool stored."""
 
-import json
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from unischema_io.arrays import view
 from unischema_io.codecs.arrow import ArrowCodec, scalar_type_of
-from unischema_io.codecs.exact import PERIOD, is_period, period_type
+from unischema_io.codecs.columns import find_nulls, with_nulls
 from unischema_io.codecs.lists import ListCodec
+from unischema_io.codecs.periods import frequency_of, period_starts, period_type
 from unischema_io.codecs.scalar import ScalarCodec
 from unischema_io.codecs.types import is_list
 from unischema_io.fields import UnischemaField
@@ -45,9 +46,9 @@ def shape_and_item(kind: pa.DataType) -> tuple[tuple[int | None, ...], pa.DataTy
 
 
 def field_of_stored(column: pa.Field) -> UnischemaField:
-    """A field whose stored type is the column's own, but for dictionaries and views."""
-    if (period := _period_of(column)) is not None:
-        return UnischemaField(column.name, period, (), ScalarCodec(pa.int64()), column.nullable)
+    """A field whose stored type is the column's own, but for dictionaries, views and periods."""
+    if frequency := frequency_of(column):
+        return UnischemaField(column.name, period_type(frequency), (), None, column.nullable)
     kind = plain_type(column.type)
     shape, item = shape_and_item(kind)
     dtype = scalar_type_of(item)
@@ -60,11 +61,13 @@ def field_of_stored(column: pa.Field) -> UnischemaField:
     return field._replace(codec=ListCodec()) if shape else field
 
 
-def _period_of(column: pa.Field) -> np.dtype | None:
-    """Until pandas has registered its types, pyarrow gives their description as metadata."""
-    if is_period(column.type):
-        return period_type(column.type.freq)
-    metadata = column.metadata or {}
-    if column.type != pa.int64() or metadata.get(b"ARROW:extension:name") != PERIOD.encode():
-        return None
-    return period_type(json.loads(metadata[b"ARROW:extension:metadata"])["freq"])
+def type_as_read(column: pa.Field) -> pa.DataType:
+    """Its own, unless it holds periods."""
+    return ScalarCodec().storage_type(field_of_stored(column)) if frequency_of(column) else column.type
+
+
+def periods_as_times(numbers: pa.Array, frequency: str) -> pa.Array:
+    """A column of periods as its `field_of_stored` stores it."""
+    starts = period_starts(view(numbers.drop_null(), np.int64), frequency)
+    times = ScalarCodec().encode_column(UnischemaField("", starts.dtype), starts)
+    return times if (nulls := find_nulls(numbers)) is None else with_nulls(times, nulls)

@@ -13,6 +13,7 @@ from unischema_io.codecs.checked import CheckedCodec
 from unischema_io.codecs.columns import as_column, filled, find_nulls, null_filler, objects
 from unischema_io.codecs.exact import exactly, numpy_type_of, to_numpy
 from unischema_io.codecs.faults import each_cell, refuse, show, whole_column
+from unischema_io.codecs.periods import is_period
 from unischema_io.codecs.types import (
     arrow_type_of,
     decimal_type,
@@ -231,7 +232,10 @@ def _store_numbers(values: np.ndarray, stored: pa.DataType) -> pa.Array:
     else:
         data = exactly(values, dtype)
     buffer = pa.py_buffer(np.ascontiguousarray(data).view(np.uint8))
-    return pa.Array.from_buffers(stored, len(values), [None, buffer], 0)
+    column = pa.Array.from_buffers(stored, len(values), [None, buffer], 0)
+    if is_period(stored):
+        refuse(exactly(column, data.dtype) != data, lambda _: f"store it as a time, and not as {stored}")
+    return column
 
 
 def _encode_objects(field: UnischemaField, values: Any, stored: pa.DataType) -> pa.Array:

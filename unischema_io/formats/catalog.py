@@ -14,7 +14,9 @@ import numpy as np
 import pyarrow as pa
 
 from unischema_io import arrays
-from unischema_io.errors import DecodeError, SchemaError
+from unischema_io.codecs.foreign import periods_as_times
+from unischema_io.codecs.periods import frequency_of
+from unischema_io.errors import CellError, DecodeError, SchemaError
 from unischema_io.formats import reader_for
 from unischema_io.formats.bad_rows import BAD_ROWS, bad_row_error, marked_rows, split_marks
 from unischema_io.formats.base import FormatReader, Piece
@@ -220,8 +222,11 @@ class Catalog:
             else:
                 values = pa.nulls(len(batch), column.type)
             try:
+                is_time = values.type != column.type and pa.types.is_temporal(column.type)
+                if is_time and column.name in found and (frequency := frequency_of(batch.field(column.name))):
+                    values = periods_as_times(values, frequency)
                 cells.append(values if values.type == column.type else values.cast(column.type))
-            except pa.ArrowException as error:
+            except (pa.ArrowException, CellError) as error:
                 raise SchemaError(
                     f"Column {column.name!r} of {self.store.url(piece.file.path)} is {values.type}, "
                     f"and cannot be read unchanged as the dataset's {column.type}: {error}"

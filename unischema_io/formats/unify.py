@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 import pyarrow as pa
 
 from unischema_io.arguments import first_repeat
+from unischema_io.codecs.foreign import plain_type
+from unischema_io.codecs.periods import frequency_of
 from unischema_io.errors import SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.formats.base import SCHEMA_KEY
@@ -69,10 +71,16 @@ def _join_columns(schemas: Mapping[str, pa.Schema]) -> dict[str, pa.Field]:
         if (twice := first_repeat(schema.names)) is not None:
             raise SchemaError(f"{url} has two columns named {twice!r}. Rename one of them.")
         for column in schema:
-            if pa.types.is_dictionary(column.type):
-                column = column.with_type(column.type.value_type)
+            column = column.with_type(plain_type(column.type))
             before = columns.get(column.name, column)
-            joined = _join(before, column)
+            if (first := frequency_of(before)) != (own := frequency_of(column)):
+                raise SchemaError(
+                    f"Column {column.name!r} has the frequency {first} in {origins[column.name]} but {own} "
+                    f"in {url}. {_ADVICE}"
+                )
+            joined = (
+                before.with_nullable(before.nullable or column.nullable) if own else _join(before, column)
+            )
             if joined is None:
                 raise SchemaError(
                     f"Column {column.name!r} is {before.type} in {origins[column.name]} but {column.type} "

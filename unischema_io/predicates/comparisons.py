@@ -150,7 +150,7 @@ def literal_reader(operand: Operand) -> Callable[[Any], Any]:
         if type(literal) is int and scale.kind == NUMBER:
             return literal
         kind, value = exact(literal)
-        if kind != scale.kind:
+        if not scale.takes(kind):
             raise SchemaError(
                 f"The field {operand.name!r} holds {operand.type}, which cannot be compared with "
                 f"{literal!r:.80} ({type(literal).__name__}). Give {scale.kind}."

@@ -103,7 +103,7 @@ def listed(values: Iterable[Any]) -> list[Any]:
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise TypeError(f"Expected a collection of values, but got {values!r:.80}. Put it in a list.")
     if isinstance(values, pa.Array | pa.ChunkedArray):
-        values = values.to_pylist()
+        values = list(values) if pa.types.is_time(values.type) else values.to_pylist()
     elif isinstance(values, np.ndarray) and values.dtype.kind in "biuSU":
         values = values.tolist()
     return [value if type(value) in (int, str) else plain(value) for value in values]

@@ -31,7 +31,9 @@ SECONDS: dict[str, int | Fraction] = {
 
 def plain(literal: Any) -> Any:
     """The literal out of its wrapper, and None for each spelling of null."""
-    if isinstance(literal, pa.Scalar):
+    if isinstance(literal, pa.Time64Scalar) and literal.type.unit == "ns" and (literal.value or 0) % 1000:
+        literal = np.timedelta64(literal.value, "ns")  # `datetime.time` has no nanoseconds.
+    elif isinstance(literal, pa.Scalar):
         literal = literal.as_py()
     elif type(literal) is np.ndarray and not literal.ndim:
         literal = literal[()]

@@ -168,7 +168,7 @@ def _values_of_kind(literals: set[Any], scale: Scale, operand: Operand, logical:
         declared = operand.field.numpy_dtype
         holds_str = is_text(logical) if declared is np.object_ else declared is np.str_
         present = [literal for literal in present if isinstance(literal, str) == holds_str]
-    return [value for kind, value in map(exact, present) if kind == scale.kind]
+    return [value for kind, value in map(exact, present) if scale.takes(kind)]
 
 
 def _checked(predicate: Any) -> Any:

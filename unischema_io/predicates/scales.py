@@ -52,6 +52,10 @@ class Scale(ABC):
         pairs = (self.neighbours(value) for value in values if value == value)
         return self.pack(sorted({below for below, above in pairs if below == above}))
 
+    def takes(self, kind: str | None) -> bool:
+        """Whether a literal of this kind can be compared with the values."""
+        return kind == self.kind
+
     def intended(self, literal: Any, value: Any) -> Any:
         """The value that someone who writes this literal means. It differs only for some floats."""
         return value
@@ -79,6 +83,10 @@ class Grid(Scale):
         if steps > self.highest:
             return self.highest, None
         return math.floor(steps), math.ceil(steps)
+
+    def takes(self, kind: str | None) -> bool:
+        # A time of day in nanoseconds is read as the time since midnight.
+        return kind == self.kind or (kind, self.kind, self.step) == (DURATION, TIME, SECONDS["ns"])
 
     def members(self, values: Sequence[Any]) -> Keys:
         if self.step != 1 or isinstance(self, Decimals) or set(map(type, values)) != {int}:

@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from unischema_io.codecs.foreign import type_as_read
 from unischema_io.codecs.types import is_bytes, is_list, is_text
 from unischema_io.errors import DatasetError, NoDataAvailableError, SchemaError
 from unischema_io.formats import format_of, reader_for
@@ -222,7 +223,7 @@ def _piece_table(found: _Inspected, stored: pa.Schema, url: str) -> pa.Table:
     columns = {"rows": listing.rows, "bytes": listing.bytes}
     table = {name: pa.array(values, pa.int64()) for name, values in columns.items()}
     table["locator"] = pa.array(listing.locators, pa.binary())
-    actual = dict(zip(listing.schema.names, listing.schema.types, strict=True))
+    actual = {column.name: type_as_read(column) for column in listing.schema}
     problems = [f"the schema has no field {name!r}" for name in actual if name not in stored.names]
     for column in stored:
         name, statistics = column.name, found.statistics.get(column.name, {})

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from unischema_io._native import call_catching, skim_footer
 from unischema_io.codecs.faults import CONVERSION_ERRORS
 from unischema_io.codecs.foreign import plain_type
+from unischema_io.codecs.periods import frequency_of
 from unischema_io.errors import DecodeError
 from unischema_io.formats.base import FileListing
 from unischema_io.formats.parquet import int96
@@ -138,10 +139,11 @@ class Footer:
         return [(chunk.start, chunk.total_compressed_size) for chunk in chunks]
 
     def statistics(self, column: str) -> dict[str, pa.Array]:
-        kind = self.schema.field(column).type
+        field = self.schema.field(column)
+        kind = field.type
         if pa.types.is_dictionary(kind):
             kind = kind.value_type
-        if kind.num_fields or isinstance(kind, pa.BaseExtensionType):
+        if kind.num_fields or isinstance(kind, pa.BaseExtensionType) or frequency_of(field):
             return {}  # A list's null count mixes null elements, empty lists and null lists.
         chunks = [self._ask(group.column, self._leaves[column][0]) for group in self._groups()]
         found = [self._ask(getattr, chunk, "statistics") for chunk in chunks]
