@@ -131,7 +131,7 @@ def _target(spark: Any, url: str) -> tuple[Block, str, str] | None:
     Of several, it is the innermost of this thread.
     """
     in_full = url if is_connect(spark) else _as_spark_takes(spark, url)
-    for block in sorted(_open_blocks[::-1], key=lambda block: block.thread != threading.get_ident()):
+    for block in sorted(_open_blocks, key=lambda block: block.thread == threading.get_ident())[::-1]:
         if path := block.path_of(in_full):
             # A server of Spark Connect cannot be asked how it takes a bare path, so it gets none.
             is_unsure = is_connect(spark) and block.folder.store.is_local
