@@ -29,7 +29,9 @@ def _block(rows: Sequence[Any], schema: Unischema, reader: Readable, form: Form)
     # Each row was padded alone, so the batch is padded again. The lengths are already right.
     pad = {name: value for name, value in (reader.options.pad or {}).items() if name in schema.fields}
     lengths = {f"{name}_length" for name in pad}
-    columns = {name: conform(field, [row[name] for row in rows]) for name, field in schema.fields.items()}
+    names = tuple(schema.fields)
+    cells = zip(*(row if row._fields == names else map(row.__getitem__, names) for row in rows), strict=True)
+    columns = {name: conform(schema.fields[name], list(own)) for name, own in zip(names, cells, strict=True)}
     block = Block(columns, [len(rows)], np.full(len(rows), -1), reader.first_epoch)
     if pad:
         unpadded = Unischema(schema.name, (f for name, f in schema.fields.items() if name not in lengths))

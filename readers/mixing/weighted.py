@@ -64,16 +64,7 @@ class WeightedSamplingReader(BaseReader):
             form = form or self.form
             if form is not self._form:
                 self.converted(form)
-            if not self._batches_rows(form):
-                item = self._draw()
-            else:
-                with suppress(StopIteration):
-                    while len(self._rows) < self._draws_per_step(form):
-                        self._rows.append(self._draw())
-                is_short = len(self._rows) < self._draws_per_step(form)
-                if not self._rows or (is_short and self.options.last_batch == "drop"):
-                    raise StopIteration
-                item, self._rows = batch_of(self._rows, self, form), []
+            item = self._draw_batch(form) if self._batches_rows(form) else self._draw()
             self.steps_consumed += 1
             return item
 
@@ -184,6 +175,16 @@ class WeightedSamplingReader(BaseReader):
         return (
             _in_order(item, self._names) if isinstance(item, Record) and item._fields != self._names else item
         )
+
+    def _draw_batch(self, form: Form) -> Any:
+        size = self._draws_per_step(form)
+        with suppress(StopIteration):
+            while len(self._rows) < size:
+                self._rows.append(self._draw())
+        if not self._rows or (len(self._rows) < size and self.options.last_batch == "drop"):
+            raise StopIteration
+        batch, self._rows = batch_of(self._rows, self, form), []
+        return batch
 
     def _batches_rows(self, form: Form) -> bool:
         return form.batched and not self.batched_output

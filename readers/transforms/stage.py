@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache
+from itertools import islice
 from operator import is_, itemgetter
 from typing import Any
 
@@ -17,10 +18,12 @@ from unischema_io.readers.blocks import Block, cells
 from unischema_io.readers.processes import Offload
 from unischema_io.readers.transforms.conforming import conform, edit_entry
 from unischema_io.readers.transforms.frames import from_series, to_frame
+from unischema_io.readers.transforms.plain import PlainResults
 from unischema_io.readers.transforms.spec import TransformSpec, transform_schema
 from unischema_io.readers.transforms.style import wants_frame
 from unischema_io.schema import Unischema
 
+_BATCH = "the batch that begins with "
 _FORMAT_HINTS = {
     False: ' It was given a dict of arrays. For a frame, pass TransformSpec(..., batch_format="pandas").',
     True: ' It was given a pandas frame. For arrays, pass TransformSpec(..., batch_format="numpy").',
@@ -80,24 +83,23 @@ class _Caller:
         is_auto = spec.batch_format == "auto"
         self._takes_frame = wants_frame(self._func) if is_auto else spec.batch_format == "pandas"
         self._hint = _FORMAT_HINTS[self._takes_frame] if is_auto else ""
+        self._good_names: set[str] | None = None  # Of the last result that was checked.
 
     def run(self, block: Block, by_row: bool, for_rows: bool) -> list[Block]:
         block = replace(block, columns={name: _writable(column) for name, column in block.columns.items()})
-        return [self._rows(block, for_rows)] if by_row else list(map(self._batch, block.steps()))
+        return [self._rows(block, for_rows)] if by_row else self._batches(block)
 
     def _rows(self, block: Block, for_rows: bool) -> Block:
         given = {name: cells(column) for name, column in block.columns.items()}
-        results, wanted = [], list(self._fields)
-        names: Any = None
+        results, wanted = list[Any](), list(self._fields)
+        pick = itemgetter(*wanted) if len(wanted) > 1 else lambda row: (row[wanted[0]],)
         for row_id, values in zip(block.row_ids.tolist(), zip(*given.values(), strict=True), strict=True):
             row = self._call(dict(zip(given, values)), row_id, "", "")  # noqa: B905 - A keyword is slow.
-            if type(row) is not dict or row.keys() != names:
-                row = self._named_values(row, row_id, "")
-                names = set(row)
-            results.append(result := tuple(map(row.__getitem__, wanted)))
+            result = pick(self._named_values(row, row_id, ""))
             if _has_array(frozenset(map(type, result))):
-                results[-1] = _with_copies(wanted, result, dict(zip(given, values, strict=True)))
-        found = {name: list(map(itemgetter(place), results)) for place, name in enumerate(wanted)}
+                result = _with_copies(wanted, result, dict(zip(given, values, strict=True)))
+            results += result  # Tuples that lived on would keep the collector busy.
+        found = {name: results[place :: len(wanted)] for place, name in enumerate(wanted)}
         columns = {}
         for name, field in self._fields.items():
             if self._needs_no_check(name, block.columns) and all(map(is_, found[name], given[name])):
@@ -110,13 +112,32 @@ class _Caller:
                 raise _Failure(int(block.row_ids[error.index]), "", problem) from None
         return replace(block, columns=columns)
 
+    def _batches(self, block: Block) -> list[Block]:
+        plain, found = PlainResults(block, self._fields), None
+        for first, given in () if self._takes_frame else plain.batches():
+            found = self._result(dict(given), first)
+            if not plain.keep(given, found):
+                break
+            found = None
+        blocks = plain.blocks()
+        if plain.steps < len(block.sizes):
+            steps = islice(block.steps(), plain.steps, None)
+            if found is not None:
+                blocks.append(self._conformed(replace(next(steps), columns=given), found))
+            blocks += map(self._batch, steps)
+        return blocks
+
     def _batch(self, step: Block) -> Block:
         if not step.sizes[0]:
             return replace(step, columns={name: conform(field, []) for name, field in self._fields.items()})
-        given = step.columns
-        first, place = int(step.row_ids[0]), "the batch that begins with "
-        result = self._call(to_frame(given) if self._takes_frame else dict(given), first, place, self._hint)
-        found, columns = self._named_values(result, first, place), {}
+        argument = to_frame(step.columns) if self._takes_frame else dict(step.columns)
+        return self._conformed(step, self._result(argument, int(step.row_ids[0])))
+
+    def _result(self, batch: Any, first: int) -> Mapping[str, Any]:
+        return self._named_values(self._call(batch, first, _BATCH, self._hint), first, _BATCH)
+
+    def _conformed(self, step: Block, found: Mapping[str, Any]) -> Block:
+        given, first, place, columns = step.columns, int(step.row_ids[0]), _BATCH, {}
         counts = {name: _count(found[name]) for name in self._fields}
         count = next(iter(counts.values()))
         if count is None or set(counts.values()) != {count}:
@@ -154,6 +175,8 @@ class _Caller:
 
     def _named_values(self, result: Any, row_id: int, place: str) -> Mapping[str, Any]:
         """What the function returned, by name. `place` is empty for a row."""
+        if type(result) is dict and result.keys() == self._good_names:
+            return result
         if place and isinstance(result, pa.Table | pa.RecordBatch):
             result = dict(zip(result.schema.names, result.columns, strict=True))
         elif place and hasattr(result, "iloc") and hasattr(result, "columns"):
@@ -171,6 +194,7 @@ class _Caller:
                 raise _Failure(
                     row_id, place, f"it returned the new field {name!r}. Add {entry} to edit_fields."
                 )
+        self._good_names = set(result)
         return result
 
     def _needs_no_check(self, name: str, given: Mapping[str, Any]) -> bool:

@@ -258,3 +258,29 @@ def test_the_identity_changes_no_value_of_any_schema(tmp_path, seed):
                         is_nan = isinstance(expected, np.inexact) and np.isnan(expected)
                         if not (is_nan and found is None and spec is not copy):  # pandas has one for both.
                             assert_same_cell(found, expected)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_batch_is_its_result_whatever_was_returned_for_its_neighbours(tmp_path, seed):
+    ids, reused, calls = np.arange(800), np.empty((4, 2), np.int32), []
+    pairs = np.column_stack([ids, -ids]).astype(np.int32)
+    write_dataset({"id": ids, "a": pairs, "b": pairs + 1}, tmp_path / "data")
+    changes = [
+        lambda batch: batch,
+        lambda batch: batch | {"a": batch["b"], "b": batch["a"]},
+        lambda batch: batch | {"a": np.add(batch["a"], 1, out=batch["a"])},
+        lambda batch: batch | {"b": np.multiply(batch["a"], 3, out=reused)},
+        lambda batch: batch | {"b": batch["b"].astype(np.int64)},
+        lambda batch: {name: values[1:] for name, values in batch.items()},
+    ]
+    chosen = np.random.default_rng(seed).choice(6, 200, p=[0.7, 0.09, 0.09, 0.09, 0.015, 0.015])
+
+    def change(batch):
+        calls.append(batch["id"][0])
+        return changes[chosen[batch["id"][0] // 4]](batch)
+
+    found = batches(tmp_path / "data", change, size=4, reader_pool_type="dummy")
+    assert calls == list(range(0, 800, 4))
+    for batch, plain in zip(found, batches(tmp_path / "data", size=4), strict=True):
+        for name, values in change({name: np.array(plain[name]) for name in plain._fields}).items():
+            assert batch[name].dtype == plain[name].dtype and np.array_equal(batch[name], values)
