@@ -66,12 +66,13 @@ def test_hidden_bytes_are_refused_until_they_are_allowed(tmp_path, is_remote, is
 @pytest.mark.parametrize("is_categorical", [False, True])
 def test_batches_are_as_small_as_the_longest_string_needs(monkeypatch, options, is_categorical):
     monkeypatch.setattr(expansion, "_WORST_BATCH_BYTES", 10 * len(LONG))
+    monkeypatch.setattr(expansion, "_JOINED_BYTES", len(LONG))
     cells = [LONG, None, *map(str, range(98))]
     is_categorical &= options is not OF_DELTAS
     content = written(pa.array(cells).dictionary_encode() if is_categorical else cells, **options)
     catalog = open_catalog(content, format_options={"max_hidden_bytes": 0})
     batches = list(catalog.read(0, catalog.schema.as_arrow_schema(), 100))
-    assert len(batches[0]) == (9 if options is OF_DELTAS else 10)
+    assert list(map(len, batches)) == ([9, 91] if options is OF_DELTAS else [10, 90])
     assert pa.Table.from_batches(batches)["x"].to_pylist() == cells
 
 

@@ -20,7 +20,7 @@ from unischema_io.storage.files import DataFile
 from unischema_io.storage.store import Store
 
 _WORST_BATCH_BYTES = 2**27
-_LARGE_DICTIONARY = 2**22
+_LARGE_DICTIONARY, _JOINED_BYTES = 2**22, 2**20
 
 
 class ExpansionGuard:
@@ -46,14 +46,21 @@ class ExpansionGuard:
         return max(1, _WORST_BATCH_BYTES // worst_row) if worst_row else rows
 
     def counted(
-        self, piece: Piece, batches: Iterable[pa.RecordBatch], has_dictionaries: bool
+        self, piece: Piece, batches: Iterable[pa.RecordBatch], batch_rows: int, has_dictionaries: bool
     ) -> Iterator[pa.RecordBatch]:
-        size = 0
+        """The same rows. Batches that turn out small are joined again, since each costs time further on."""
+        held: list[pa.RecordBatch] = []
+        size = yielded = 0
         for batch in batches:
             if has_dictionaries:
                 batch = batch.cast(pa.schema(f.with_type(widened(plain_type(f.type))) for f in batch.schema))
             self._note(piece, size := size + batch.get_total_buffer_size(), piece.bytes)
-            yield batch
+            held.append(batch)
+            if size - yielded >= _JOINED_BYTES or (len(held) + 1) * len(held[0]) > batch_rows:
+                yield _joined(held)
+                held, yielded = [], size
+        if held:
+            yield _joined(held)
 
     def _note(self, piece: Piece, size: int, expected: int) -> None:
         if (excess := size - limits.PARQUET_EXPANSION * expected) <= 0:
@@ -68,6 +75,10 @@ class ExpansionGuard:
                 f"footer shows, and the file is past the limit of {self._most_hidden_bytes} such bytes. "
                 "If you trust it and have the memory, raise the format option max_hidden_bytes."
             )
+
+
+def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
 
 def _worst_row(chunk: Chunk, pages: Pages, rows: int, harmless: int, read: Read) -> int:

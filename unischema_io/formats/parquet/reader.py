@@ -91,15 +91,15 @@ class ParquetReader(FormatReader):
             if not footer.may_have_nanoseconds:
                 source = pa.BufferReader(content)
                 chunks = footer.varying_chunks(0)
-                batch_rows = min(batch_rows, self._guard.safe_rows(piece, chunks, source.read_at))
+                rows = min(batch_rows, self._guard.safe_rows(piece, chunks, source.read_at))
                 file = pq.ParquetFile(source, **READ_OPTIONS)
-                batches = file.iter_batches(batch_rows, [0], names, use_threads=False)
-                return self._guard.counted(piece, batches, footer.has_dictionaries)
+                batches = file.iter_batches(rows, [0], names, use_threads=False)
+                return self._guard.counted(piece, batches, batch_rows, footer.has_dictionaries)
         footer = self._footer(piece.file, direct.Locator.of(piece).footer_crc)
         batches = self._decode_row_group(piece, footer, names, batch_rows)
         if piece.locator is not None:  # We wrote it, and measured it then.
             return batches
-        return self._guard.counted(piece, batches, footer.has_dictionaries)
+        return self._guard.counted(piece, batches, batch_rows, footer.has_dictionaries)
 
     def _decode_row_group(
         self, piece: Piece, footer: Footer, names: Sequence[str], batch_rows: int
