@@ -13,6 +13,7 @@ RECORD_BYTES = 2**29  # All that RecordIO's length word holds.
 LINE_BYTES = 2**26
 DECOMPRESSED_BYTES = 2**31 - 1  # Of one cell, page or document. Parquet's own sizes end there too.
 PARQUET_EXPANSION = 16  # What a row group decodes to beyond so many times its listed size is hidden.
+PARQUET_ROW_BYTES, PARQUET_GROUP_BYTES = 2**12, 2**27  # A row group within both hides nothing.
 PARQUET_HIDDEN_BYTES = 2**29  # In one file.
 IMAGE_PIXELS = MAX_IMAGE_PIXELS
 AUDIO_SAMPLES = 500_000_000  # Over all channels. As float32 they just fit a cell.

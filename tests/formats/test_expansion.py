@@ -2,6 +2,7 @@
 
 import io
 
+import duckdb
 import fsspec
 import numpy as np
 import pyarrow as pa
@@ -108,3 +109,13 @@ def test_any_bytes_may_be_taken_for_pages():
         mutant[RANDOM.integers(len(mutant), size=2)] = RANDOM.integers(256, size=2)
         assert min(survey_pages(pa.BufferReader(mutant).read_at, 0, len(mutant))) >= 0
         assert longest_entry(mutant) <= len(mutant)
+
+
+@pytest.mark.parametrize(
+    "text", ["repeat('p', 300)", "repeat('p', 6000)", "if(range % 2, repeat('p', 3000), (range % 300)::text)"]
+)
+def test_a_prompt_that_repeats_in_many_small_row_groups_hides_nothing(tmp_path, text):
+    rows = f"select range as id, {text} as prompt from range(6144)"
+    duckdb.sql(rows).to_parquet(str(tmp_path / "a.parquet"), row_group_size=2048)
+    reader = make_batch_reader(tmp_path, format_options={"max_hidden_bytes": 0})
+    assert sum(len(batch.prompt) for batch in reader) == 6144

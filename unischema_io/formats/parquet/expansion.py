@@ -39,10 +39,10 @@ class ExpansionGuard:
                 f"{self._store.url(piece.file.path)}, row group {piece.index} has rows that unpack to more "
                 f"than the limit of {limits.DECOMPRESSED_BYTES} bytes each."
             )
-        self._note(piece, claimed, piece.bytes)
+        self._note(piece, claimed, _allowed(piece))
         harmless = _WORST_BATCH_BYTES // max(len(chunks), 1)
         worst_row = sum(_worst_row(*each, rows, harmless, read) for each in paged if each[0].width is None)
-        self._note(piece, worst_row, stated)  # No batch is smaller than a row.
+        self._note(piece, worst_row, limits.PARQUET_EXPANSION * stated)  # No batch is smaller than a row.
         return max(1, _WORST_BATCH_BYTES // worst_row) if worst_row else rows
 
     def counted(
@@ -54,7 +54,7 @@ class ExpansionGuard:
         for batch in batches:
             if has_dictionaries:
                 batch = batch.cast(pa.schema(f.with_type(widened(plain_type(f.type))) for f in batch.schema))
-            self._note(piece, size := size + batch.get_total_buffer_size(), piece.bytes)
+            self._note(piece, size := size + batch.get_total_buffer_size(), _allowed(piece))
             held.append(batch)
             if size - yielded >= _JOINED_BYTES or (len(held) + 1) * len(held[0]) > batch_rows:
                 yield _joined(held)
@@ -62,8 +62,8 @@ class ExpansionGuard:
         if held:
             yield _joined(held)
 
-    def _note(self, piece: Piece, size: int, expected: int) -> None:
-        if (excess := size - limits.PARQUET_EXPANSION * expected) <= 0:
+    def _note(self, piece: Piece, size: int, allowed: int) -> None:
+        if (excess := size - allowed) <= 0:
             return
         with self._lock:
             hidden = self._hidden[piece.file]
@@ -75,6 +75,11 @@ class ExpansionGuard:
                 f"footer shows, and the file is past the limit of {self._most_hidden_bytes} such bytes. "
                 "If you trust it and have the memory, raise the format option max_hidden_bytes."
             )
+
+
+def _allowed(piece: Piece) -> int:
+    harmless = min(limits.PARQUET_ROW_BYTES * piece.rows, limits.PARQUET_GROUP_BYTES)
+    return max(limits.PARQUET_EXPANSION * piece.bytes, harmless)
 
 
 def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from unischema_io import limits
 from unischema_io._native import call_catching, skim_footer
 from unischema_io.codecs.faults import CONVERSION_ERRORS
 from unischema_io.codecs.foreign import plain_type
@@ -274,4 +275,8 @@ def _may_hide_long_cells(chunk: Chunk) -> bool:
     else:  # The width of the indexes tells how many entries there are.
         indexes = chunk.total_compressed_size - (chunk.data_page_offset - chunk.dictionary_page_offset)
         length = (size - indexes) / 2 ** min(32, 8 * max(indexes, 0) / values)
-    return length > 64 and length * values > _HARMLESS_BYTES
+    # Long entries are looked at in small row groups too, since a file may have very many of those.
+    is_long = not chunk.has_prefixes and limits.PARQUET_EXPANSION * size < length * values
+    return length > 64 and (
+        length * values > _HARMLESS_BYTES or (is_long and length > limits.PARQUET_ROW_BYTES)
+    )
