@@ -9,7 +9,6 @@ import re
 import shutil
 import sys
 import traceback
-from importlib.machinery import BuiltinImporter, FrozenImporter, PathFinder
 
 import atheris
 
@@ -23,8 +22,6 @@ _DONE = re.compile(r"^#(\d+)\sDONE +cov: (\d+).*?^Done \d+ runs in (\d+) ", re.M
 
 def main(seconds: str, *only: str) -> None:
     """The targets share the time equally. Each gets a process, since libFuzzer never returns."""
-    # An editable install wraps its loaders in a way that atheris cannot see through.
-    sys.meta_path[:] = [BuiltinImporter, FrozenImporter, PathFinder]
     with atheris.instrument_imports(include=["unischema_io"]):  # To the end, since many imports are lazy.
         with contextlib.redirect_stderr(io.StringIO()):
             from fuzz.targets import TARGETS

@@ -6,6 +6,7 @@ import logging
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from importlib.machinery import BuiltinImporter, FrozenImporter, PathFinder
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,8 @@ def plant(sanitizer: str, fault: str) -> None:
 
 
 def main(sanitizer: str, job: str, *arguments: str) -> None:
+    # Not through an editable install, which may be of another checkout, and whose loaders atheris misses.
+    sys.meta_path[:] = [BuiltinImporter, FrozenImporter, PathFinder]
     load_native(sanitizer)
     logging.disable()  # Skipped rows.
     if job == "plant":
