@@ -20,6 +20,11 @@ class PlainResults:
         self._fields: list[tuple[str, np.dtype, Any]] = [
             (name, f.dtype, f.shape) for name, f in fields.items()
         ]
+        self._alike = {  # The others cannot stay, even if the function recasts its own view and returns that.
+            name
+            for name, dtype, shape in self._fields
+            if (own := block.columns.get(name)) is not None and (own.dtype, own.shape[1:]) == (dtype, shape)
+        }
         self._changed: dict[str, np.ndarray] = {}
 
     def batches(self) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
@@ -41,8 +46,10 @@ class PlainResults:
             values = result[name]
             if type(values) is not np.ndarray or values.dtype != dtype or values.shape != size + shape:
                 return False
+            if dtype.kind in "Mm" and np.isnat(values).any():  # A null.
+                return False
             if name not in changed:
-                if values is given.get(name):
+                if values is given.get(name) and name in self._alike:
                     continue
                 changed[name] = arrays.allocate((len(self._block.row_ids), *shape), dtype)
                 if rows.start:

@@ -284,3 +284,21 @@ def test_a_batch_is_its_result_whatever_was_returned_for_its_neighbours(tmp_path
     for batch, plain in zip(found, batches(tmp_path / "data", size=4), strict=True):
         for name, values in change({name: np.array(plain[name]) for name in plain._fields}).items():
             assert batch[name].dtype == plain[name].dtype and np.array_equal(batch[name], values)
+
+
+def test_a_view_that_was_reshaped_in_place_and_a_nat_count_as_in_any_result(tmp_path):
+    write_dataset({"x": np.ones((64, 4), np.int32), "t": np.arange(64).astype("M8[ms]")}, tmp_path / "data")
+
+    def change(batch):
+        batch["x"].resize((16, 2, 2), refcheck=False)
+        return batch
+
+    def forget(batch):
+        return batch | {"t": np.where(np.arange(16) == 3, np.datetime64("NaT", "ms"), batch["t"])}
+
+    found = batches(tmp_path / "data", change, [("x", np.int32, (2, 2), False)])
+    assert [batch.x.shape for batch in found] == [(16, 2, 2)] * 4
+    found = batches(tmp_path / "data", forget, [("t", "M8[ms]", (), True)])
+    assert [np.flatnonzero(batch.t.mask).tolist() for batch in found] == [[3]] * 4
+    with pytest.raises(TransformError, match="not nullable"):
+        batches(tmp_path / "data", forget, [("t", "M8[ms]", (), False)])
