@@ -105,6 +105,8 @@ class Pool(Closing):
                 return job.finish()
 
     def close(self, wait: bool = True) -> None:
+        # The collector may close a pool on one of its own threads, for which the others may be waiting.
+        wait = wait and abandoned.get(None) is not self._stopping
         self._stopping.set()
         self._computing.shutdown(wait=False, cancel_futures=True)
         self._reading.shutdown(wait=False, cancel_futures=True)

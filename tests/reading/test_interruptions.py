@@ -118,3 +118,30 @@ def test_an_exit_handler_can_read(tmp_path, registered):
     """
     done = run(script, url=str(tmp_path), registered=registered)
     assert (done.stdout, done.stderr) == ("2000\n2000\n", "")
+
+
+def test_the_collector_may_drop_a_loop_on_one_of_its_own_workers(tmp_path):
+    write_files(tmp_path, [[50] * 40], ids_alone)
+    script = """
+        import gc
+
+        def collect(batch):
+            if batch["id"][0]:
+                dropped.wait()
+                gc.collect()
+            return batch
+
+        gc.disable()
+        dropped = threading.Event()
+        reader = make_batch_reader(url, 10, shuffle=False, transform_spec=TransformSpec(collect))
+        cycle = [reader.read_steps(0, 200)]
+        cycle.append(cycle)
+        next(cycle[0])
+        del cycle
+        threading.Timer(0.1, dropped.set).start()
+        for thread in set(threading.enumerate()) - {threading.main_thread()}:
+            thread.join()
+        print("ended")
+    """
+    done = run(script, url=str(tmp_path))
+    assert (done.stdout, done.stderr) == ("ended\n", "")
