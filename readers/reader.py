@@ -58,6 +58,7 @@ class Reader(BaseReader):
         self._form = self.form  # That of whoever took the last item. Steps are counted in it.
         self._lock = threading.RLock()
         self._origin = Position.start_of(0)
+        self._last_route: Route | None = None  # Of the pass before, whose last items may wait in a prefetch.
         self._items: deque[Any] = deque()
         self._delivered = 0  # Steps since the origin, those in `_items` included.
         self._prefetcher: Prefetcher | None = None
@@ -141,8 +142,10 @@ class Reader(BaseReader):
     def reset(self) -> None:
         """Begin a new pass, with the epoch after the last one that was begun."""
         with self._lock:
-            position = self._route.position_after(self.steps_consumed)
+            route = self._route
+            position = route.position_after(self.steps_consumed)
             self._move_to(Position.start_of(position.epoch + position.is_mid_epoch))
+            self._last_route = route
 
     def set_epoch(self, epoch: int) -> None:
         """Begin a pass with this epoch. A state that was just loaded in the same epoch keeps its place."""
@@ -164,7 +167,9 @@ class Reader(BaseReader):
                 steps_consumed = self.steps_consumed
                 self._form.check_position(steps_consumed)
             steps = whole_number("steps_consumed", steps_consumed, 0)
-            route = self._route
+            route = (
+                self._last_route if self._last_route and steps and not self.steps_consumed else self._route
+            )
             if route.length is not None and steps > route.length:
                 raise ValueError(f"steps_consumed is {steps}, but this pass has {route.length} steps.")
             catalog = self._engine.catalog
@@ -309,7 +314,7 @@ class Reader(BaseReader):
 
     def _move_to(self, origin: Position) -> None:
         self._pause()
-        self._origin, self._delivered = origin, 0
+        self._origin, self._delivered, self._last_route = origin, 0, None
         vars(self).pop("_route", None)
 
 

@@ -110,6 +110,14 @@ def test_a_failure_does_not_pass_for_the_end_of_the_epoch(numbers):
     assert [number for batch in [*seen, *batches] for number in batch] == list(range(250))
 
 
+def test_a_state_counts_in_a_pass_whose_end_a_prefetch_has_reached(numbers):
+    loader, resumed = (DataLoader(make_batch_reader(numbers, 32)) for _ in range(2))
+    prefetched = ids(loader)
+    resumed.load_state_dict(loader.state_dict(steps_consumed=6))
+    assert [ids(resumed), ids(resumed)] == [prefetched[6:], epoch_of(numbers, 1)]
+    assert ids(loader) == epoch_of(numbers, 1)
+
+
 def test_an_older_loop_fails_instead_of_sharing_batches(numbers):
     with DataLoader(make_batch_reader(numbers, 32)) as loader:
         older = iter(loader)
