@@ -1,8 +1,9 @@
 """A reader as a dataset for torch's own DataLoader."""
 
 import os
+import secrets
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from torch.utils.data import get_worker_info
 
 from unischema_io.arguments import whole_number
+from unischema_io.errors import CheckpointError
 from unischema_io.readers.adapter import as_reader, batch_form, begin_pass, check_shards
 from unischema_io.readers.blocks import SKIPPED, Block, Form
 from unischema_io.readers.planning.checkpoint import Checkpoint
@@ -29,8 +31,11 @@ class _Pass:
     start: State
     workers: int  # None of torch's, if it runs in this process.
     steps: int | None = 0  # Those taken, with those of skipped rows, if they can be known.
+    read: int = 0  # By this process. torch may have lost some of them in a batch that failed.
     is_in_order: bool = True
-    is_counted: bool = False
+    has_ended: bool = False
+    following: State | None = None  # The start of the next, once this was more than a peek.
+    crew: int = field(default_factory=partial(secrets.randbits, 53))  # Names the workers that it starts.
 
 
 class IterableDataset(torch.utils.data.IterableDataset):
@@ -56,6 +61,8 @@ class IterableDataset(torch.utils.data.IterableDataset):
         self._twins: dict[int, Reader] = {}  # By process. A forked worker must leave its parent's alone.
         self._last: _Pass | None = None  # That from which this process last took an item.
         self._announced: _Pass | None = None  # While torch's loader begins it, and in that loader's workers.
+        self._joined: _Pass | None = None  # In a worker: its own pass.
+        self._loaded: _Pass | None = None  # In a worker: where its next one goes on.
         watch_loaders(IterableDataset, IterableDataset._watch)
 
     def __iter__(self) -> Iterator[Any]:
@@ -63,12 +70,16 @@ class IterableDataset(torch.utils.data.IterableDataset):
         worker, reader, announced = get_worker_info(), self._reader, self._announced
         if worker is None:
             begun = announced or self._begin(0)
-            items = _read_alone(reader, begun)
+            items = _Share(reader, begun, 0)
             return items if announced else Watched(items, partial(self._note, begun))
-        crew = worker.seed - worker.id  # torch draws one seed for the workers that it starts together.
+        # torch draws one seed for the workers that it starts together.
+        crew = announced.crew if announced else worker.seed - worker.id
         following = None if announced else partial(_following, reader)
-        start = self._ledger.join(crew, worker.id, worker.num_workers, following)
-        return _read(reader, start, worker.id, worker.num_workers)
+        known, self._loaded = self._loaded or (None if self._joined else announced), None
+        start, read = (known.start, known.read) if known else (None, 0)
+        start = self._ledger.join(crew, worker.id, worker.num_workers, following, start)
+        self._joined = _Pass(start, worker.num_workers, read=read)
+        return _Share(reader, self._joined, worker.id)
 
     def __len__(self) -> int:
         """The items of a whole pass."""
@@ -99,13 +110,18 @@ class IterableDataset(torch.utils.data.IterableDataset):
 
     def state_dict(self, steps_consumed: int | None = None) -> dict[str, Any]:
         """The position as JSON. Behind other prefetching, say how many batches of this pass were used."""
+        if (own := self._joined) and steps_consumed is None:  # torchdata's loader asks each worker.
+            return {"start": own.start, "workers": own.workers, "read": own.read}
         unwatched = self._ledger.unwatched()
-        last = _Pass(*unwatched, steps=None) if unwatched else self._last or _Pass(self._ledger.upcoming(), 0)
+        last = _Pass(*unwatched, steps=None) if unwatched else self._last
+        if last is None or (last.has_ended and not steps_consumed):
+            last = _Pass(self._ledger.upcoming(), 0)
         steps = last.steps if steps_consumed is None else whole_number("steps_consumed", steps_consumed, 0)
         if last.workers and not (self._form.batched and last.is_in_order):
             raise ValueError(
                 "Behind torch's workers a position can be saved only for batches that come in order. Give "
-                "the dataset a batch_size or a batch reader, and leave the DataLoader's in_order on."
+                "the dataset a batch_size or a batch reader, leave the DataLoader's in_order on, and take no "
+                "batch after an error."
             )
         if steps is None:
             raise ValueError(
@@ -116,7 +132,16 @@ class IterableDataset(torch.utils.data.IterableDataset):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Have the next pass continue from a saved position, with any number of workers."""
-        self._restart(_state(self._reader, 0, _load(self._reader, state)))
+        if not (worker := get_worker_info()) or "workers" not in state:
+            self._restart(_state(self._reader, 0, _load(self._reader, state)))
+            return
+        self._loaded = _Pass(state["start"], state["workers"], read=state["read"])
+        left = _load(self._reader, start := self._loaded.start)
+        if self._loaded.workers != worker.num_workers or _state(self._reader, 0, left) != start:
+            raise CheckpointError(
+                "A state that torch's workers saved one by one fits only the same number of workers and "
+                "ranks, and the same settings. With torch's own DataLoader, dataset.state_dict() fits any."
+            )
 
     @property
     def _reader(self) -> Reader:
@@ -136,6 +161,8 @@ class IterableDataset(torch.utils.data.IterableDataset):
 
     def _begin(self, workers: int) -> _Pass:
         check_shards(self._reader)
+        if (last := self._last) and last.following and last.steps:
+            self._ledger.advance(last.following, _following(self._reader, last.start, last.steps))
         self._last = _Pass(self._ledger.announce(), workers)
         return self._last
 
@@ -149,13 +176,33 @@ class IterableDataset(torch.utils.data.IterableDataset):
         finally:
             self._announced = None
 
-    def _note(self, current: _Pass, taken: int, has_ended: bool) -> None:
-        self._last = current
-        if current.workers and current.steps is not None:
-            current.steps = taken
-        if not current.is_counted and (taken > 1 or has_ended):  # Until now it may have been a peek.
-            current.is_counted = True
-            self._ledger.advance(current.start, _following(self._reader, current.start))
+    def _note(self, current: _Pass, taken: int, has_ended: bool, has_failed: bool) -> None:
+        self._last, current.has_ended = current, has_ended
+        current.is_in_order &= not has_failed  # A worker's error takes its turn.
+        if current.steps is not None:
+            current.steps = taken if current.workers else current.read
+        if not current.following and (taken > 1 or has_ended):  # Until now it may have been a peek.
+            current.following = _following(self._reader, current.start)
+            self._ledger.advance(current.start, current.following)
+
+
+class _Share(Iterator[Any]):
+    """A worker's items. It tries a step that failed again, where a generator would seem to have ended."""
+
+    def __init__(self, reader: Reader, current: _Pass, worker: int) -> None:
+        self._read, self._pass = partial(_read, reader, current, worker), current
+        self._items = self._read()
+
+    def __next__(self) -> Any:
+        while True:
+            try:
+                item = next(self._items)
+            except BaseException:
+                self._items = self._read()
+                raise
+            self._pass.read += 1
+            if item is not SKIPPED:
+                return item
 
 
 def _make_batches(pads: bool, block: Block) -> list[Any]:
@@ -166,19 +213,13 @@ def _make_batches(pads: bool, block: Block) -> list[Any]:
     return [batch for step in block.steps() for batch, _ in packed(step)]
 
 
-def _read(
-    reader: Reader, start: State, worker: int, workers: int, with_skipped: bool = False
-) -> Iterator[Any]:
-    for first, last in _turns(reader, start, workers).share(worker):
-        _load(reader, start)  # The dataset's other methods move the reader too.
-        yield from reader.read_steps(first, last, with_skipped)
-
-
-def _read_alone(reader: Reader, current: _Pass) -> Iterator[Any]:
-    for steps, item in enumerate(_read(reader, current.start, 0, 1, with_skipped=True), 1):
-        current.steps = steps
-        if item is not SKIPPED:
-            yield item
+def _read(reader: Reader, current: _Pass, worker: int) -> Iterator[Any]:
+    done = current.read
+    for first, last in _turns(reader, current.start, max(1, current.workers)).share(worker):
+        if first + done < last:
+            _load(reader, current.start)  # The dataset's other methods move the reader too.
+            yield from reader.read_steps(first + done, last, with_skipped=True)
+        done = max(0, first + done - last)
 
 
 def _state(reader: Reader, first: int, left: Ranges | None) -> dict[str, Any]:
@@ -202,9 +243,11 @@ def _turns(reader: Reader, start: State, workers: int) -> Turns:
     return Turns(reader.epoch_lengths(), left, workers)
 
 
-def _following(reader: Reader, start: State) -> State:
-    """The start of the pass after this one."""
-    _load(reader, start)
-    epochs = reader.options.num_epochs
-    reader.set_epoch(reader.epoch + 1 if epochs is None else reader.first_epoch + epochs)
+def _following(reader: Reader, start: State, steps: int = 1) -> State:
+    """The start of the pass after this one. After an endless one, that depends on the steps taken."""
+    turns, epochs = _turns(reader, start, 1), reader.options.num_epochs
+    if epochs is None:
+        reader.set_epoch(reader.state_dict(turns.after(steps - 1)[0])["epoch"] + 1)
+    else:
+        reader.set_epoch(reader.first_epoch + epochs)
     return reader.state_dict()

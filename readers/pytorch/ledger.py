@@ -48,17 +48,25 @@ class Ledger:
             book.update(announced=book["upcoming"], unwatched=None)
             return book["announced"]
 
-    def join(self, crew: int, worker: int, workers: int, following: Callable[[State], State] | None) -> State:
+    def join(
+        self,
+        crew: int,
+        worker: int,
+        workers: int,
+        following: Callable[[State], State] | None,
+        start: State | None,
+    ) -> State:
         """The start of this crew's first pass that the worker has not joined, or else of a new one.
 
-        That is the one announced, unless `following` is given, which tells where the next begins.
+        That is the one announced, unless `following` is given, which tells where the next begins. A worker
+        may know its `start` already.
         """
         with self._opened() as book:
             for entry in book["passes"]:
                 if entry["crew"] == [crew, workers] and worker not in entry["joined"]:
                     entry["joined"].append(worker)
-                    return entry["start"]
-            start = book["upcoming" if following else "announced"]
+                    return start or entry["start"]
+            start = start or book["upcoming" if following else "announced"]
             if following:
                 book.update(upcoming=following(start), unwatched=(start, workers))
             entry = {"crew": [crew, workers], "joined": [worker], "start": start}

@@ -27,10 +27,10 @@ def watch_loaders(kind: Any, watch: Callable[..., Iterator[Any]]) -> None:
 
 
 class Watched:
-    """An iterator that reports how many items it has given, and whether that was all."""
+    """An iterator that reports how many items it has given, whether that was all, and whether any failed."""
 
-    def __init__(self, items: Any, report: Callable[[int, bool], None]) -> None:
-        self._items, self._report, self._given = items, report, 0
+    def __init__(self, items: Any, report: Callable[[int, bool, bool], None]) -> None:
+        self._items, self._report, self._given, self._has_failed = items, report, 0, False
 
     def __iter__(self) -> "Watched":
         return self
@@ -39,10 +39,13 @@ class Watched:
         try:
             item = next(self._items)
         except StopIteration:
-            self._report(self._given, True)
+            self._report(self._given, True, self._has_failed)
+            raise
+        except Exception:
+            self._has_failed = True
             raise
         self._given += 1
-        self._report(self._given, False)
+        self._report(self._given, False, self._has_failed)
         return item
 
     def __getattr__(self, name: str) -> Any:

@@ -1,4 +1,7 @@
 import json
+import traceback
+from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice, zip_longest
 
 import numpy as np
@@ -6,8 +9,16 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torchdata.stateful_dataloader import StatefulDataLoader
 
-from unischema_io import CheckpointError, in_lambda, make_batch_reader, make_reader
+from unischema_io import (
+    CheckpointError,
+    TransformError,
+    TransformSpec,
+    in_lambda,
+    make_batch_reader,
+    make_reader,
+)
 from unischema_io.formats.catalog import Catalog
 from unischema_io.readers.planning.turns import Turns
 from unischema_io.readers.pytorch import DataLoader, IterableDataset
@@ -29,6 +40,14 @@ def load(dataset, workers, start="fork", **options):
     return torch.utils.data.DataLoader(
         dataset, None, num_workers=workers, multiprocessing_context=context, **options
     )
+
+
+@contextmanager
+def raises(*kinds, match):
+    """The error must not hold torch's iterator: left to the collector, it waits 5 s for each worker."""
+    with pytest.raises(kinds, match=match) as caught:
+        yield
+    traceback.clear_frames(caught.tb)
 
 
 @pytest.mark.parametrize(
@@ -65,8 +84,9 @@ def test_seeding_torch_does_not_repeat_an_epoch_nor_does_a_peek_skip_one(numbers
 
 
 def test_an_endless_reader_gives_one_epoch_after_another(numbers):
-    batches = iter(load(IterableDataset(make_batch_reader(numbers, 16, num_epochs=None)), 3))
-    assert [ids(islice(batches, 16)) for _ in range(3)] == planned(numbers, 3)
+    loader = load(IterableDataset(make_batch_reader(numbers, 16, num_epochs=None)), 3)
+    epochs = [ids(islice(batches, 16)) for batches in map(iter, [loader] * 2) for _ in range(3)]
+    assert epochs == planned(numbers, 6)
 
 
 def test_workers_read_only_their_own_row_groups(written, tmp_path, monkeypatch):
@@ -227,3 +247,64 @@ def test_a_state_counts_the_rows_that_were_skipped():
 def test_torchs_own_loader_is_told_how_to_take_a_reader(numbers, batch_size):
     with pytest.raises(TypeError, match="IterableDataset"):
         list(torch.utils.data.DataLoader(make_batch_reader(numbers), batch_size))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_state_from_after_a_loop_begins_the_next_pass(numbers, workers):
+    dataset, resumed = (IterableDataset(make_batch_reader(numbers, 16)) for _ in range(2))
+    prefetched = list(load(dataset, workers))
+    resumed.load_state_dict(dataset.state_dict())
+    assert ids(resumed) == planned(numbers, 2)[1]
+    resumed.load_state_dict(dataset.state_dict(steps_consumed=13))
+    assert ids(resumed) == ids(prefetched[13:])
+
+
+@pytest.mark.parametrize(("workers", "collated"), [(0, None), (2, None), (0, 16)])
+def test_a_failure_loses_no_row_of_the_pass_or_of_a_state(numbers, workers, collated):
+    failures, seen = [OSError("once")], []
+
+    def fail_once(item):
+        if np.any(item["id"] == 100) and failures:
+            raise failures.pop()
+        return item
+
+    opened = make_reader if collated else partial(make_batch_reader, batch_size=16)
+    dataset = IterableDataset(opened(numbers, shuffle=False, transform_spec=TransformSpec(fail_once)))
+    batches = iter(torch.utils.data.DataLoader(dataset, collated, num_workers=workers))
+    with raises(TransformError, RuntimeError, match="once"):
+        seen.extend(batches)
+    resumed = make_batch_reader(numbers, 16, shuffle=False)
+    resumed.load_state_dict(dataset.state_dict())
+    assert sorted(chain(*ids([*seen, *resumed]))) == list(range(250))
+    if not collated:  # torch drops the rows that it has gathered.
+        assert sorted(chain(*ids([*seen, *batches]))) == list(range(250))
+
+
+def test_a_worker_that_never_began_leaves_later_passes_whole(numbers):
+    dataset = IterableDataset(make_batch_reader(numbers, 16))
+    torch.manual_seed(0)
+    with raises(ZeroDivisionError, match="zero"):
+        list(load(dataset, 2, worker_init_fn=lambda worker: 1 / (1 - worker)))
+    dataset.set_epoch(1)
+    torch.manual_seed(0)
+    assert ids(load(dataset, 2)) == planned(numbers, 2)[1]
+
+
+@pytest.mark.filterwarnings("ignore:'set_vital' is deprecated")
+@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (3, True)])
+def test_torchdatas_loader_saves_and_resumes(numbers, workers, persistent):
+    def stateful(batch_size=16):
+        dataset = IterableDataset(make_batch_reader(numbers, batch_size))
+        return StatefulDataLoader(dataset, None, num_workers=workers, persistent_workers=persistent)
+
+    loader, seen = stateful(), []
+    for steps in (None, 5, 3):
+        seen += islice(loader, steps)
+        state, loader = loader.state_dict(), stateful()
+        loader.load_state_dict(state)
+    assert [ids(seen[:16]), ids([*seen[16:], *loader]), ids(loader)] == planned(numbers, 3)
+    if workers:
+        loader = stateful(8)
+        loader.load_state_dict(state)
+        with raises(CheckpointError, match="same settings"):
+            iter(loader)
