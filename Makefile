@@ -28,7 +28,8 @@ BUILT := $(DONE)/build-$(firstword $(shell (find -L unischema_io -name '*.py'; f
 
 OLDEST_TESTS := tests/mxnet tests/schema/test_round_trips.py tests/predicates/test_reading.py \
 	$(addprefix tests/reading/test_,values.py state.py failures.py plain_parquet.py) \
-	tests/cache/test_global_shuffle.py tests/transforms/test_transform_spec.py
+	tests/cache/test_global_shuffle.py tests/transforms/test_transform_spec.py \
+	tests/cluster/test_materialize.py --deselect tests/cluster/test_materialize.py::test_an_overwrite_on_s3
 
 NEEDS_local :=
 NEEDS_spark := java $(DONE)/extra-spark
@@ -49,7 +50,7 @@ test: java chromium build $(DONE)/extra-test
 	$(if $(ARGS),,$(MAKE) test-oldest)
 
 # MXNet's tests and a quick part of the others, on the oldest dependencies. `test` includes it unless ARGS chooses.
-test-oldest: build $(DONE)/extra-test
+test-oldest: java build $(DONE)/extra-test
 	$(BIN)/python -m tests.oldest
 	build/venv-mxnet/bin/python -m pytest -W ignore::DeprecationWarning $(OLDEST_TESTS) $(ARGS)
 

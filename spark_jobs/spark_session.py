@@ -65,3 +65,9 @@ def _restore(spark: SparkSession, name: str) -> None:
             spark.conf.unset(name)
         else:
             spark.conf.set(name, original)
+
+
+def hadoop_path(spark: Any, url: str) -> tuple[Any, Any]:
+    """The JVM's path for a URL, and its file system. Spark Connect has neither."""
+    path = spark._jvm.org.apache.hadoop.fs.Path(url)
+    return path, path.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf())

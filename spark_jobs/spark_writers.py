@@ -18,7 +18,8 @@ from pyspark.sql import SparkSession
 
 from unischema_io.errors import DatasetError
 from unischema_io.spark_jobs.overwrites import Block
-from unischema_io.spark_jobs.spark_session import is_connect
+from unischema_io.spark_jobs.spark_session import hadoop_path, is_connect
+from unischema_io.spark_jobs.staging import append_staged
 from unischema_io.storage.folder import claimed_prefix
 from unischema_io.storage.paths import lies_in, without_secrets
 
@@ -71,23 +72,41 @@ def _write(writer: Any, own: Callable[..., None], /, *args: Any, **keywords: Any
         block, path, url = found
         is_parquet = "parquet" in (told["format"] if name == "save" else name).lower()
         if is_parquet and lies_in(path, block.folder.root):
-            if given.get("path") is None:
-                writer.option("path", url)
-            else:
-                given["path"] = url
             given.pop("mode", None)
             is_dynamic = str(told["partitionoverwritemode"]).lower() == "dynamic"
-            return _write_in(block, path, mode, is_dynamic, writer, partial(own, *call.args, **call.kwargs))
+            return _write_in(block, path, url, mode, is_dynamic, partial(_write_to, own, call), writer)
         if mode == "overwrite" and block.earlier:
             raise _would_delete(block, f"An overwrite of {without_secrets(url)} by {name}")
     return own(writer, *args, **keywords)
 
 
+def _write_to(own: Callable[..., None], call: inspect.BoundArguments, url: str) -> None:
+    if call.arguments.get("path") is not None:
+        call.arguments["path"] = url
+        return own(*call.args, **call.kwargs)
+    writer = call.args[0]
+    before = _told(writer).get("path", url)
+    writer.option("path", url)
+    try:
+        return own(*call.args, **call.kwargs)
+    finally:
+        writer.option("path", before)
+
+
 def _write_in(
-    block: Block, path: str, mode: str, is_dynamic: bool, writer: Any, write: Callable[[], None]
+    block: Block,
+    path: str,
+    url: str,
+    mode: str,
+    is_dynamic: bool,
+    write_to: Callable[[str], None],
+    writer: Any,
 ) -> None:
-    # Since Spark 4 this names the files, so they are known as the job's from the moment that they appear.
+    # The files bear the job's name, so they are known as its own from the moment that they appear.
     writer.option("mapreduce.output.basename", claimed_prefix(block.job))
+    spark, write = writer._spark, partial(write_to, url)
+    if mode in ("append", "overwrite") and spark.version.startswith("3.") and not is_connect(spark):
+        write = partial(append_staged, spark, block.job, url, write_to)
     if mode in ("append", "overwrite") or path != block.folder.root:
         block.register()
     if mode == "overwrite":
@@ -148,7 +167,7 @@ def _as_spark_takes(spark: Any, url: str) -> str:
     """Hadoop goes by `fs.defaultFS` and the JVM's working folder, and reads `~` and `%` as they stand."""
     path = spark._jvm.org.apache.hadoop.fs.Path(url)
     if path.toUri().getScheme() is None:
-        path = path.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf()).makeQualified(path)
+        path = hadoop_path(spark, url)[1].makeQualified(path)
     return path.toUri().getPath() if path.toUri().getScheme() == "file" else path.toString()
 
 

@@ -19,8 +19,8 @@ else:
     import tomli as tomllib
 
 FOLDER = CHECKOUT / "build" / "venv-mxnet"
-EXTRAS = ("mxnet", "pandas", "sparse")
-TOOLS = ("hypothesis", "psutil", "pytest", "pytest-timeout", "scikit-learn==1.3.*")
+EXTRAS = ("mxnet", "pandas", "spark", "sparse")
+TOOLS = ("duckdb", "hypothesis", "psutil", "pytest", "pytest-timeout", "scikit-learn==1.3.*")
 
 
 @pytest.fixture(scope="session")
@@ -33,12 +33,8 @@ def oldest_requirements():
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
     lines = project["dependencies"] + [line for x in EXTRAS for line in project["optional-dependencies"][x]]
     requirements = [each for each in map(Requirement, lines) if not each.marker or each.marker.evaluate()]
-    return sorted(
-        f"{each.name}=={bound.version}"
-        for each in requirements
-        for bound in each.specifier
-        if bound.operator in (">=", "==")
-    )
+    bounds = ((each.name, bound) for each in requirements for bound in each.specifier)
+    return sorted({f"{name}=={bound.version}" for name, bound in bounds if bound.operator in (">=", "==")})
 
 
 def make_environment():
