@@ -21,7 +21,7 @@ from unischema_io.readers.pool import usable_cores
 from unischema_io.readers.pytorch.ledger import Ledger, State
 from unischema_io.readers.pytorch.loader import MakeBatches, pads
 from unischema_io.readers.pytorch.tensors import as_row_dicts
-from unischema_io.readers.pytorch.watching import Watched, watch_loaders
+from unischema_io.readers.pytorch.watching import Report, Watched, watch_loaders
 from unischema_io.readers.reader import Reader
 from unischema_io.readers.recipe import Recipe
 
@@ -31,8 +31,8 @@ class _Pass:
     start: State
     workers: int  # None of torch's, if it runs in this process.
     steps: int | None = 0  # Those taken, with those of skipped rows, if they can be known.
-    read: int = 0  # By this process. torch may have lost some of them in a batch that failed.
     is_in_order: bool = True
+    read: int = 0  # By this process. torch may have lost some of them in a batch that failed.
     has_ended: bool = False
     following: State | None = None  # The start of the next, once this was more than a peek.
     crew: int = field(default_factory=partial(secrets.randbits, 53))  # Names the workers that it starts.
@@ -60,7 +60,8 @@ class IterableDataset(torch.utils.data.IterableDataset):
         self._ledger, self._recipe = Ledger(reader.state_dict()), Recipe.of(reader)
         self._twins: dict[int, Reader] = {}  # By process. A forked worker must leave its parent's alone.
         self._last: _Pass | None = None  # That from which this process last took an item.
-        self._announced: _Pass | None = None  # While torch's loader begins it, and in that loader's workers.
+        self._passed_over: _Pass | None = None  # The last, if the dataset was moved since.
+        self._announced: _Pass | None = None  # While it is begun, and in the workers that it starts.
         self._joined: _Pass | None = None  # In a worker: its own pass.
         self._loaded: _Pass | None = None  # In a worker: where its next one goes on.
         watch_loaders(IterableDataset, IterableDataset._watch)
@@ -69,9 +70,8 @@ class IterableDataset(torch.utils.data.IterableDataset):
         # No generator: every worker must join the pass, even one that is never asked for an item.
         worker, reader, announced = get_worker_info(), self._reader, self._announced
         if worker is None:
-            begun = announced or self._begin(0)
-            items = _Share(reader, begun, 0)
-            return items if announced else Watched(items, partial(self._note, begun))
+            again = partial(IterableDataset.__iter__, self)  # Not a subclass's.
+            return _Share(reader, announced, 0) if announced else Watched(partial(self._begin, again))
         # torch draws one seed for the workers that it starts together.
         crew = announced.crew if announced else worker.seed - worker.id
         following = None if announced else partial(_following, reader)
@@ -157,24 +157,34 @@ class IterableDataset(torch.utils.data.IterableDataset):
 
     def _restart(self, upcoming: State) -> None:
         self._ledger.restart(upcoming)
-        self._last = None
+        self._last, self._passed_over = None, self._last or self._passed_over
 
-    def _begin(self, workers: int) -> _Pass:
+    def _watch(self, loader: Any, start: Callable[[], Iterator[Any]]) -> Watched:
+        if self._reader.options.num_epochs is not None:
+            # Lightning looks here. Resumed near an epoch's end, it never asks for that end.
+            loader.sampler.set_epoch = self._set_pass
+        in_order, collates = getattr(loader, "in_order", True), loader.batch_size is not None
+        return Watched(partial(self._begin, start, loader.num_workers, in_order, collates))
+
+    def _set_pass(self, number: int) -> None:
+        self.set_epoch(number * (self._reader.options.num_epochs or 1))
+
+    def _begin(
+        self, start: Callable[[], Any], workers: int = 0, in_order: bool = True, collates: bool = False
+    ) -> tuple[Any, Report, Callable[[], bool]]:
         check_shards(self._reader)
         if (last := self._last) and last.following and last.steps:
             self._ledger.advance(last.following, _following(self._reader, last.start, last.steps))
-        self._last = _Pass(self._ledger.announce(), workers)
-        return self._last
-
-    def _watch(self, loader: torch.utils.data.DataLoader, start: Callable[[], Iterator[Any]]) -> Watched:
-        begun = self._announced = self._begin(loader.num_workers)
-        begun.is_in_order = getattr(loader, "in_order", True)
-        if loader.num_workers and loader.batch_size is not None:
-            begun.steps = None
+        begun = _Pass(self._ledger.announce(), workers, None if workers and collates else 0, in_order)
+        self._last, self._announced, self._passed_over = begun, begun, None
         try:
-            return Watched(start(), partial(self._note, begun))
+            return start(), partial(self._note, begun), partial(self._is_outdated, begun)
         finally:
             self._announced = None
+
+    def _is_outdated(self, begun: _Pass) -> bool:
+        """Trainers make their first iterator before they choose the epoch."""
+        return begun is self._passed_over and begun.start != self._ledger.upcoming()
 
     def _note(self, current: _Pass, taken: int, has_ended: bool, has_failed: bool) -> None:
         self._last, current.has_ended = current, has_ended

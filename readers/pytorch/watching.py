@@ -10,6 +10,8 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
+Report = Callable[[int, bool, bool], None]
+
 
 @cache
 def watch_loaders(kind: Any, watch: Callable[..., Iterator[Any]]) -> None:
@@ -27,15 +29,21 @@ def watch_loaders(kind: Any, watch: Callable[..., Iterator[Any]]) -> None:
 
 
 class Watched:
-    """An iterator that reports how many items it has given, whether that was all, and whether any failed."""
+    """An iterator that reports how many items it has given, whether that was all, and whether any failed.
 
-    def __init__(self, items: Any, report: Callable[[int, bool, bool], None]) -> None:
-        self._items, self._report, self._given, self._has_failed = items, report, 0, False
+    `begin` gives the items, where to report, and a test of whether to begin again before the first is taken.
+    """
+
+    def __init__(self, begin: Callable[[], tuple[Any, Report, Callable[[], bool]]]) -> None:
+        self._begin, self._given, self._has_failed = begin, 0, False
+        self._items, self._report, self._is_outdated = begin()
 
     def __iter__(self) -> "Watched":
         return self
 
     def __next__(self) -> Any:
+        if not self._given and self._is_outdated():
+            self._items, self._report, self._is_outdated = self._begin()
         try:
             item = next(self._items)
         except StopIteration:

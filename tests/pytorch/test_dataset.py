@@ -191,6 +191,7 @@ def test_a_dataset_around_ours_takes_a_new_epoch_in_each_loop(numbers):
     assert ids(load(dataset, 1)) == sorted(chain(*planned(numbers, 2)))
     with pytest.raises(ValueError, match="steps_consumed"):
         dataset.state_dict()
+    assert ids(load(dataset, 0)) == sorted(chain(*planned(numbers, 4)[2:]))
 
 
 def test_states_that_would_lose_or_repeat_rows_are_refused(numbers):

@@ -4,7 +4,7 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from unischema_io import make_batch_reader
-from unischema_io.readers.pytorch import DataLoader
+from unischema_io.readers.pytorch import DataLoader, IterableDataset
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -29,9 +29,23 @@ class Recorder(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.01)
 
 
-def fit(url, limit, validates, saver=None, checkpoint=None):
-    model = Recorder()
-    trainer = lightning.Trainer(
+class WithTorchsLoader(Recorder):
+    def __init__(self, url, workers):
+        super().__init__()
+        self.dataset, self.workers = IterableDataset(make_batch_reader(url, 64)), workers
+
+    def train_dataloader(self):
+        return torch.utils.data.DataLoader(self.dataset, None, num_workers=self.workers)
+
+    def on_save_checkpoint(self, checkpoint):
+        checkpoint["dataset"] = self.dataset.state_dict()
+
+    def on_load_checkpoint(self, checkpoint):
+        self.dataset.load_state_dict(checkpoint["dataset"])
+
+
+def trainer_for(limit, saver):
+    return lightning.Trainer(
         accelerator="cpu",
         logger=False,
         enable_progress_bar=False,
@@ -40,6 +54,10 @@ def fit(url, limit, validates, saver=None, checkpoint=None):
         callbacks=saver,
         **limit,
     )
+
+
+def fit(url, limit, validates, saver=None, checkpoint=None):
+    model, trainer = Recorder(), trainer_for(limit, saver)
     with (
         DataLoader(make_batch_reader(url, 64)) as train,
         DataLoader(make_batch_reader(url, 64)) as validation,
@@ -75,3 +93,16 @@ def test_fit_resumes_from_any_checkpoint_with_the_same_batches(numbers, tmp_path
             assert resumed.trained[stray:][: 8 - step] == whole.trained[step + STEPS :]
         else:
             assert resumed.trained == whole.trained[step:], step
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_fit_over_torchs_loader_resumes_near_the_end_of_an_epoch(numbers, tmp_path, workers):
+    def trained(saver=None, checkpoint=None):
+        model = WithTorchsLoader(numbers, workers)
+        trainer_for({"max_epochs": EPOCHS}, saver).fit(model, ckpt_path=checkpoint)
+        return model.trained
+
+    whole = trained(ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1))
+    assert len(set(map(tuple, whole))) == EPOCHS * STEPS
+    for step in (STEPS - 1, STEPS):
+        assert trained(checkpoint=tmp_path / f"step={step}.ckpt") == whole[step:]
