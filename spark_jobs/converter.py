@@ -6,9 +6,10 @@ import os
 import tempfile
 import threading
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import pyarrow as pa
@@ -38,6 +39,12 @@ class _Copy:
     frame: DataFrame
     key: tuple[Any, ...]
     converter: SparkDatasetConverter
+    checksums: list[int] | None  # Of each partition's rows, where the sources cannot be checked.
+
+    def holds(self, frame: DataFrame, key: tuple[Any, ...]) -> bool:
+        if not (self.key == key and self.converter.exists() and self.frame.sameSemantics(frame)):
+            return False
+        return self.checksums is None or self.checksums == ArrowFrame.of(frame).collect(_checksum)
 
 
 _copies: list[_Copy] = []
@@ -59,7 +66,7 @@ def make_spark_converter(
             for batch in loader: ...
 
     The same plan with the same arguments shares one copy, as long as the files that it reads are unchanged.
-    One that reads a database or an RDD, or that runs Python, is written each time.
+    One that reads a database or an RDD, or that runs Python, is computed again to see if its rows are.
 
     Args:
         df: ML vectors become arrays.
@@ -82,12 +89,13 @@ def make_spark_converter(
         # Plans that differ in their column names alone count as the same for Spark.
         key = (df.sparkSession, df.schema, sources, parent, dtype, settings)
         for copy in _copies:
-            if copy.key == key and copy.converter.exists() and copy.frame.sameSemantics(df):
+            if copy.holds(df, key):
                 return copy.converter
-        converter = _write_copy(df, _new_url(parent), dtype, settings)
+        converter, checksums = _write_copy(df, _new_url(parent), dtype, settings)
         converter.delete_at_exit()
-        if sources is not None:
-            _copies.append(_Copy(df, key, converter))
+        # A stale copy is forgotten, so that no plan is computed more than once for a comparison.
+        _copies[:] = [copy for copy in _copies if copy.key != key or not copy.frame.sameSemantics(df)]
+        _copies.append(_Copy(df, key, converter, checksums if sources is None else None))
         return converter
 
 
@@ -111,7 +119,7 @@ def _new_url(parent: Location | None) -> str:
 
 def _write_copy(
     df: DataFrame, url: str, dtype: str | None, settings: Mapping[str, Any]
-) -> SparkDatasetConverter:
+) -> tuple[SparkDatasetConverter, list[int]]:
     schema = schema_of_frame(df)
     if dtype:
         fields = schema.fields.values()
@@ -122,17 +130,17 @@ def _write_copy(
     assert job is not None
     try:
         outcomes = ArrowFrame.of(df).collect(partial(_write_and_measure, job.task))
-        summary = job.commit(result for result, _ in outcomes)
+        summary = job.commit(result for result, _, _ in outcomes)
     except BaseException:
         job.abort()
         raise
-    sizes: _Sizes = set().union(*(sizes for _, sizes in outcomes))
+    sizes: _Sizes = set().union(*(sizes for _, sizes, _ in outcomes))
     folder = job.task.folder
-    return SparkDatasetConverter(
+    converter = SparkDatasetConverter(
         folder.url,
         [
             folder.store.url(join(folder.root, entry.path))
-            for result, _ in outcomes
+            for result, _, _ in outcomes
             for entry in result.entries
         ],
         summary.num_rows,
@@ -143,17 +151,26 @@ def _write_copy(
             "storage_options": settings["storage_options"],
         },
     )
+    return converter, [checksum for _, _, checksum in outcomes]
+
+
+def _checksum(batches: Iterable[pa.RecordBatch], before: int) -> int:
+    """That of a partition begins with its index."""
+    return reduce(lambda crc, batch: zlib.crc32(batch.serialize(), crc), batches, before)
 
 
 def _write_and_measure(
     task: WriteTask, batches: Iterable[pa.RecordBatch], index: int
-) -> tuple[PartitionResult, _Sizes]:
+) -> tuple[PartitionResult, _Sizes, int]:
     """A loader stacks arrays that are all of one length, and Spark's types do not say which are."""
     lists = [field for field in task.schema.fields.values() if isinstance(field.codec, ListCodec)]
     sizes: _Sizes = set()
+    checksum = index
 
     def measured() -> Iterator[pa.RecordBatch]:
+        nonlocal checksum
         for batch in batches:
+            checksum = _checksum([batch], checksum)
             for field in lists:
                 cells = batch[field.name]
                 for axis in range(len(field.shape)):
@@ -162,7 +179,7 @@ def _write_and_measure(
                     cells = cells.flatten()
             yield batch
 
-    return write_items(task, measured(), index), sizes
+    return write_items(task, measured(), index), sizes, checksum
 
 
 def _with_measured_shape(field: UnischemaField, sizes: _Sizes) -> UnischemaField:

@@ -73,7 +73,7 @@ def test_a_copy_is_never_stale(spark, tmp_path):
     assert sorted(values(convert(), "value")) == ["added", "new"]
 
 
-def test_sources_that_cannot_be_checked_are_never_shared(spark, tmp_path):
+def test_sources_that_cannot_be_checked_have_no_state(spark, tmp_path):
     (tmp_path / "a.txt").write_text("1")
     through_rdd = spark.createDataFrame(spark.sparkContext.textFile(str(tmp_path)), "string")
     assert state_of_sources(through_rdd) is None
@@ -95,6 +95,11 @@ def test_a_copy_of_what_python_reads_is_never_stale(spark, tmp_path):
         (tmp_path / "a.txt").write_text(text)
         for frame in frames:
             assert values(make_spark_converter(frame, tmp_path / "cache"), "value") == [text]
+    listed = spark.createDataFrame([(1, "a", [0.5]), (None, None, None)], "a int, b string, c array<float>")
+    for frame in (frames[0], listed):
+        assert make_spark_converter(frame, tmp_path / "cache") is make_spark_converter(
+            frame, tmp_path / "cache"
+        )
 
 
 def test_a_trainer_elsewhere_needs_no_spark_and_only_an_owner_removes_the_copy(spark, s3):
