@@ -7,9 +7,10 @@ import secrets
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from unischema_io.arguments import whole_number
@@ -24,6 +25,7 @@ from unischema_io.readers.options import ReaderOptions
 from unischema_io.readers.planning.checkpoint import Checkpoint
 from unischema_io.readers.planning.plan import Layout, Ordering, Stretch
 from unischema_io.readers.planning.position import Position, Route
+from unischema_io.readers.pool import Pool
 from unischema_io.readers.prefetch import Prefetcher
 from unischema_io.readers.ranks import resolve_shard
 from unischema_io.readers.readable import BaseReader
@@ -96,6 +98,11 @@ class Reader(BaseReader):
     def engine(self) -> Engine:
         """For adapters: the parts of the read."""
         return self._engine
+
+    @property
+    def lock(self) -> AbstractContextManager[Any]:
+        """For adapters: held, it keeps other threads from moving the reader between two calls."""
+        return self._lock
 
     @property
     def first_epoch(self) -> int:
@@ -244,12 +251,8 @@ class Reader(BaseReader):
     def read_steps(self, first: int, last: int, with_skipped: bool = False) -> Iterator[Any]:
         """The items of some steps of the pass, all in one epoch. Nothing else is read, and nothing moves."""
         plan, start, _ = next(self._route.stretches(first))
-        prefetcher, pool = self._engine.start(
-            iter([Stretch(plan, start, start + last - first)]), self._output, self._ordering
-        )
-        with pool:
-            for items in iter(prefetcher.next_block, None):
-                yield from (item for item in items if with_skipped or item is not SKIPPED)
+        stretches = iter([Stretch(plan, start, start + last - first)])
+        return _read(partial(self._engine.start, stretches, self._output, self._ordering), with_skipped)
 
     @cached_property
     def _route(self) -> Route:
@@ -316,6 +319,13 @@ class Reader(BaseReader):
         self._pause()
         self._origin, self._delivered, self._last_route = origin, 0, None
         vars(self).pop("_route", None)
+
+
+def _read(start: Callable[[], tuple[Prefetcher, Pool]], with_skipped: bool) -> Iterator[Any]:
+    prefetcher, pool = start()
+    with pool:
+        for items in iter(prefetcher.next_block, None):
+            yield from (item for item in items if with_skipped or item is not SKIPPED)
 
 
 def _after_fork() -> None:

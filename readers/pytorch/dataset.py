@@ -3,6 +3,7 @@
 import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -102,11 +103,12 @@ class IterableDataset(torch.utils.data.IterableDataset):
     def set_epoch(self, epoch: int) -> None:
         """Begin the next pass with this epoch. A state that was just loaded in it keeps its place."""
         reader, upcoming = self._reader, self._ledger.upcoming()
-        left = _load(reader, upcoming)
-        if reader.first_epoch != epoch:
-            left = left if reader.epoch == epoch else None
-            reader.set_epoch(epoch)
-        self._restart(_state(reader, 0, left))
+        with _at(reader, upcoming) as left:
+            if reader.first_epoch != epoch:
+                left = left if reader.epoch == epoch else None
+                reader.set_epoch(epoch)
+            upcoming = _state(reader, 0, left)
+        self._restart(upcoming)
 
     def state_dict(self, steps_consumed: int | None = None) -> dict[str, Any]:
         """The position as JSON. Behind other prefetching, say how many batches of this pass were used."""
@@ -128,16 +130,15 @@ class IterableDataset(torch.utils.data.IterableDataset):
                 "torch's workers read ahead, and the dataset cannot see what your loop took. "
                 "Pass state_dict(steps_consumed=n), where n counts its batches that were used in this pass."
             )
-        return _state(self._reader, *_turns(self._reader, last.start, max(1, last.workers)).after(steps))
+        return _after(self._reader, last.start, steps, last.workers)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Have the next pass continue from a saved position, with any number of workers."""
         if not (worker := get_worker_info()) or "workers" not in state:
-            self._restart(_state(self._reader, 0, _load(self._reader, state)))
+            self._restart(_reloaded(self._reader, state))
             return
-        self._loaded = _Pass(state["start"], state["workers"], read=state["read"])
-        left = _load(self._reader, start := self._loaded.start)
-        if self._loaded.workers != worker.num_workers or _state(self._reader, 0, left) != start:
+        own = self._loaded = _Pass(state["start"], state["workers"], read=state["read"])
+        if own.workers != worker.num_workers or _reloaded(self._reader, own.start) != own.start:
             raise CheckpointError(
                 "A state that torch's workers saved one by one fits only the same number of workers and "
                 "ranks, and the same settings. With torch's own DataLoader, dataset.state_dict() fits any."
@@ -225,10 +226,11 @@ def _make_batches(pads: bool, block: Block) -> list[Any]:
 
 def _read(reader: Reader, current: _Pass, worker: int) -> Iterator[Any]:
     done = current.read
-    for first, last in _turns(reader, current.start, max(1, current.workers)).share(worker):
+    for first, last in _turns(reader, current.start, current.workers).share(worker):
         if first + done < last:
-            _load(reader, current.start)  # The dataset's other methods move the reader too.
-            yield from reader.read_steps(first + done, last, with_skipped=True)
+            with _at(reader, current.start):
+                items = reader.read_steps(first + done, last, with_skipped=True)
+            yield from items
         done = max(0, first + done - last)
 
 
@@ -237,27 +239,38 @@ def _state(reader: Reader, first: int, left: Ranges | None) -> dict[str, Any]:
     return state if left is None else Checkpoint.from_dict(state).with_gaps(left).to_dict()
 
 
-def _load(reader: Reader, state: State) -> Ranges | None:
-    """Move the reader to the state. Gives the steps that workers left, if those are still the same."""
+@contextmanager
+def _at(reader: Reader, state: State) -> Iterator[Ranges | None]:
+    """Hold the reader at the state. Gives the steps that workers left, if those are still the same."""
     saved, left = Checkpoint.from_dict(state).without_gaps()
-    if left is not None:
+    with reader.lock:  # A prefetch may be reading on another thread.
         reader.load_state_dict(saved.to_dict())
-        if Checkpoint.from_dict(reader.state_dict()).layout == saved.layout:
-            return left
-    reader.load_state_dict(state)
-    return None
+        if left is not None and Checkpoint.from_dict(reader.state_dict()).layout != saved.layout:
+            reader.load_state_dict(state)
+            left = None
+        yield left
+
+
+def _reloaded(reader: Reader, state: State) -> State:
+    with _at(reader, state) as left:
+        return _state(reader, 0, left)
+
+
+def _after(reader: Reader, start: State, steps: int, workers: int) -> dict[str, Any]:
+    with reader.lock:
+        return _state(reader, *_turns(reader, start, workers).after(steps))
 
 
 def _turns(reader: Reader, start: State, workers: int) -> Turns:
-    left = _load(reader, start)
-    return Turns(reader.epoch_lengths(), left, workers)
+    with _at(reader, start) as left:
+        return Turns(reader.epoch_lengths(), left, max(1, workers))
 
 
 def _following(reader: Reader, start: State, steps: int = 1) -> State:
     """The start of the pass after this one. After an endless one, that depends on the steps taken."""
-    turns, epochs = _turns(reader, start, 1), reader.options.num_epochs
-    if epochs is None:
-        reader.set_epoch(reader.state_dict(turns.after(steps - 1)[0])["epoch"] + 1)
-    else:
-        reader.set_epoch(reader.first_epoch + epochs)
-    return reader.state_dict()
+    with _at(reader, start):
+        if (epochs := reader.options.num_epochs) is None:
+            reader.set_epoch(_after(reader, start, steps - 1, 1)["epoch"] + 1)
+        else:
+            reader.set_epoch(reader.first_epoch + epochs)
+        return reader.state_dict()

@@ -1,5 +1,6 @@
 import json
 import traceback
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice, zip_longest
@@ -22,6 +23,7 @@ from unischema_io import (
 from unischema_io.formats.catalog import Catalog
 from unischema_io.readers.planning.turns import Turns
 from unischema_io.readers.pytorch import DataLoader, IterableDataset
+from unischema_io.readers.reader import Reader
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*use of fork")
 
@@ -309,3 +311,18 @@ def test_torchdatas_loader_saves_and_resumes(numbers, workers, persistent):
         loader.load_state_dict(state)
         with raises(CheckpointError, match="same settings"):
             iter(loader)
+
+
+def test_a_state_may_be_taken_while_another_thread_prefetches(numbers, monkeypatch):
+    dataset, set_epoch, states = IterableDataset(make_batch_reader(numbers, 16)), Reader.set_epoch, []
+
+    def interrupted(reader, epoch):
+        set_epoch(reader, epoch)
+        states.append(other.submit(dataset.state_dict, 1))
+        wait(states, 0.05)  # It ends at once, unless it is held back.
+
+    with ThreadPoolExecutor(1) as other, monkeypatch.context() as patch:
+        patch.setattr(Reader, "set_epoch", interrupted)
+        first = ids(dataset)
+    assert [states[0].result()["epoch"], dataset.state_dict()["epoch"]] == [0, 1]
+    assert [first, ids(dataset)] == planned(numbers, 2)
