@@ -1,10 +1,7 @@
 """A reader as a dataset for torch's own DataLoader."""
 
 import os
-import secrets
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -14,29 +11,23 @@ from torch.utils.data import get_worker_info
 from unischema_io.arguments import whole_number
 from unischema_io.errors import CheckpointError
 from unischema_io.readers.adapter import as_reader, batch_form, begin_pass, check_shards
-from unischema_io.readers.blocks import SKIPPED, Block, Form
-from unischema_io.readers.planning.checkpoint import Checkpoint
-from unischema_io.readers.planning.plan import Ranges
-from unischema_io.readers.planning.turns import Turns
+from unischema_io.readers.blocks import Block, Form
 from unischema_io.readers.pool import usable_cores
 from unischema_io.readers.pytorch.ledger import Ledger, State
 from unischema_io.readers.pytorch.loader import MakeBatches, pads
+from unischema_io.readers.pytorch.passes import (
+    Pass,
+    Share,
+    held_at,
+    reloaded,
+    start_of_next,
+    state_after,
+    state_at,
+)
 from unischema_io.readers.pytorch.tensors import as_row_dicts
 from unischema_io.readers.pytorch.watching import Report, Watched, watch_loaders
 from unischema_io.readers.reader import Reader
 from unischema_io.readers.recipe import Recipe
-
-
-@dataclass
-class _Pass:
-    start: State
-    workers: int  # None of torch's, if it runs in this process.
-    steps: int | None = 0  # Those taken, with those of skipped rows, if they can be known.
-    is_in_order: bool = True
-    read: int = 0  # By this process. torch may have lost some of them in a batch that failed.
-    has_ended: bool = False
-    following: State | None = None  # The start of the next, once this was more than a peek.
-    crew: int = field(default_factory=partial(secrets.randbits, 53))  # Names the workers that it starts.
 
 
 class IterableDataset(torch.utils.data.IterableDataset):
@@ -60,11 +51,11 @@ class IterableDataset(torch.utils.data.IterableDataset):
         begin_pass(reader)
         self._ledger, self._recipe = Ledger(reader.state_dict()), Recipe.of(reader)
         self._twins: dict[int, Reader] = {}  # By process. A forked worker must leave its parent's alone.
-        self._last: _Pass | None = None  # That from which this process last took an item.
-        self._passed_over: _Pass | None = None  # The last, if the dataset was moved since.
-        self._announced: _Pass | None = None  # While it is begun, and in the workers that it starts.
-        self._joined: _Pass | None = None  # In a worker: its own pass.
-        self._loaded: _Pass | None = None  # In a worker: where its next one goes on.
+        self._last: Pass | None = None  # That from which this process last took an item.
+        self._passed_over: Pass | None = None  # The last, if the dataset was moved since.
+        self._announced: Pass | None = None  # While it is begun, and in the workers that it starts.
+        self._joined: Pass | None = None  # In a worker: its own pass.
+        self._loaded: Pass | None = None  # In a worker: where its next one goes on.
         watch_loaders(IterableDataset, IterableDataset._watch)
 
     def __iter__(self) -> Iterator[Any]:
@@ -72,15 +63,15 @@ class IterableDataset(torch.utils.data.IterableDataset):
         worker, reader, announced = get_worker_info(), self._reader, self._announced
         if worker is None:
             again = partial(IterableDataset.__iter__, self)  # Not a subclass's.
-            return _Share(reader, announced, 0) if announced else Watched(partial(self._begin, again))
+            return Share(reader, announced, 0) if announced else Watched(partial(self._begin, again))
         # torch draws one seed for the workers that it starts together.
         crew = announced.crew if announced else worker.seed - worker.id
-        following = None if announced else partial(_following, reader)
+        following = None if announced else partial(start_of_next, reader)
         known, self._loaded = self._loaded or (None if self._joined else announced), None
         start, read = (known.start, known.read) if known else (None, 0)
         start = self._ledger.join(crew, worker.id, worker.num_workers, following, start)
-        self._joined = _Pass(start, worker.num_workers, read=read)
-        return _Share(reader, self._joined, worker.id)
+        self._joined = Pass(start, worker.num_workers, read=read)
+        return Share(reader, self._joined, worker.id)
 
     def __len__(self) -> int:
         """The items of a whole pass."""
@@ -103,11 +94,11 @@ class IterableDataset(torch.utils.data.IterableDataset):
     def set_epoch(self, epoch: int) -> None:
         """Begin the next pass with this epoch. A state that was just loaded in it keeps its place."""
         reader, upcoming = self._reader, self._ledger.upcoming()
-        with _at(reader, upcoming) as left:
+        with held_at(reader, upcoming) as left:
             if reader.first_epoch != epoch:
                 left = left if reader.epoch == epoch else None
                 reader.set_epoch(epoch)
-            upcoming = _state(reader, 0, left)
+            upcoming = state_at(reader, 0, left)
         self._restart(upcoming)
 
     def state_dict(self, steps_consumed: int | None = None) -> dict[str, Any]:
@@ -115,9 +106,9 @@ class IterableDataset(torch.utils.data.IterableDataset):
         if (own := self._joined) and steps_consumed is None:  # torchdata's loader asks each worker.
             return {"start": own.start, "workers": own.workers, "read": own.read}
         unwatched = self._ledger.unwatched()
-        last = _Pass(*unwatched, steps=None) if unwatched else self._last
+        last = Pass(*unwatched, steps=None) if unwatched else self._last
         if last is None or (last.has_ended and not steps_consumed):
-            last = _Pass(self._ledger.upcoming(), 0)
+            last = Pass(self._ledger.upcoming(), 0)
         steps = last.steps if steps_consumed is None else whole_number("steps_consumed", steps_consumed, 0)
         if last.workers and not (self._form.batched and last.is_in_order):
             raise ValueError(
@@ -130,15 +121,15 @@ class IterableDataset(torch.utils.data.IterableDataset):
                 "torch's workers read ahead, and the dataset cannot see what your loop took. "
                 "Pass state_dict(steps_consumed=n), where n counts its batches that were used in this pass."
             )
-        return _after(self._reader, last.start, steps, last.workers)
+        return state_after(self._reader, last.start, steps, last.workers)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Have the next pass continue from a saved position, with any number of workers."""
         if not (worker := get_worker_info()) or "workers" not in state:
-            self._restart(_reloaded(self._reader, state))
+            self._restart(reloaded(self._reader, state))
             return
-        own = self._loaded = _Pass(state["start"], state["workers"], read=state["read"])
-        if own.workers != worker.num_workers or _reloaded(self._reader, own.start) != own.start:
+        own = self._loaded = Pass(state["start"], state["workers"], read=state["read"])
+        if own.workers != worker.num_workers or reloaded(self._reader, own.start) != own.start:
             raise CheckpointError(
                 "A state that torch's workers saved one by one fits only the same number of workers and "
                 "ranks, and the same settings. With torch's own DataLoader, dataset.state_dict() fits any."
@@ -175,45 +166,26 @@ class IterableDataset(torch.utils.data.IterableDataset):
     ) -> tuple[Any, Report, Callable[[], bool]]:
         check_shards(self._reader)
         if (last := self._last) and last.following and last.steps:
-            self._ledger.advance(last.following, _following(self._reader, last.start, last.steps))
-        begun = _Pass(self._ledger.announce(), workers, None if workers and collates else 0, in_order)
+            self._ledger.advance(last.following, start_of_next(self._reader, last.start, last.steps))
+        begun = Pass(self._ledger.announce(), workers, None if workers and collates else 0, in_order)
         self._last, self._announced, self._passed_over = begun, begun, None
         try:
             return start(), partial(self._note, begun), partial(self._is_outdated, begun)
         finally:
             self._announced = None
 
-    def _is_outdated(self, begun: _Pass) -> bool:
+    def _is_outdated(self, begun: Pass) -> bool:
         """Trainers make their first iterator before they choose the epoch."""
         return begun is self._passed_over and begun.start != self._ledger.upcoming()
 
-    def _note(self, current: _Pass, taken: int, has_ended: bool, has_failed: bool) -> None:
+    def _note(self, current: Pass, taken: int, has_ended: bool, has_failed: bool) -> None:
         self._last, current.has_ended = current, has_ended
         current.is_in_order &= not has_failed  # A worker's error takes its turn.
         if current.steps is not None:
             current.steps = taken if current.workers else current.read
         if not current.following and (taken > 1 or has_ended):  # Until now it may have been a peek.
-            current.following = _following(self._reader, current.start)
+            current.following = start_of_next(self._reader, current.start)
             self._ledger.advance(current.start, current.following)
-
-
-class _Share(Iterator[Any]):
-    """A worker's items. It tries a step that failed again, where a generator would seem to have ended."""
-
-    def __init__(self, reader: Reader, current: _Pass, worker: int) -> None:
-        self._read, self._pass = partial(_read, reader, current, worker), current
-        self._items = self._read()
-
-    def __next__(self) -> Any:
-        while True:
-            try:
-                item = next(self._items)
-            except BaseException:
-                self._items = self._read()
-                raise
-            self._pass.read += 1
-            if item is not SKIPPED:
-                return item
 
 
 def _make_batches(pads: bool, block: Block) -> list[Any]:
@@ -222,55 +194,3 @@ def _make_batches(pads: bool, block: Block) -> list[Any]:
     # torch shares each storage whole, through a file descriptor of its own, so one a batch is the cheapest.
     packed = MakeBatches(pads, device=torch.device("cpu"))
     return [batch for step in block.steps() for batch, _ in packed(step)]
-
-
-def _read(reader: Reader, current: _Pass, worker: int) -> Iterator[Any]:
-    done = current.read
-    for first, last in _turns(reader, current.start, current.workers).share(worker):
-        if first + done < last:
-            with _at(reader, current.start):
-                items = reader.read_steps(first + done, last, with_skipped=True)
-            yield from items
-        done = max(0, first + done - last)
-
-
-def _state(reader: Reader, first: int, left: Ranges | None) -> dict[str, Any]:
-    state = reader.state_dict(first)
-    return state if left is None else Checkpoint.from_dict(state).with_gaps(left).to_dict()
-
-
-@contextmanager
-def _at(reader: Reader, state: State) -> Iterator[Ranges | None]:
-    """Hold the reader at the state. Gives the steps that workers left, if those are still the same."""
-    saved, left = Checkpoint.from_dict(state).without_gaps()
-    with reader.lock:  # A prefetch may be reading on another thread.
-        reader.load_state_dict(saved.to_dict())
-        if left is not None and Checkpoint.from_dict(reader.state_dict()).layout != saved.layout:
-            reader.load_state_dict(state)
-            left = None
-        yield left
-
-
-def _reloaded(reader: Reader, state: State) -> State:
-    with _at(reader, state) as left:
-        return _state(reader, 0, left)
-
-
-def _after(reader: Reader, start: State, steps: int, workers: int) -> dict[str, Any]:
-    with reader.lock:
-        return _state(reader, *_turns(reader, start, workers).after(steps))
-
-
-def _turns(reader: Reader, start: State, workers: int) -> Turns:
-    with _at(reader, start) as left:
-        return Turns(reader.epoch_lengths(), left, max(1, workers))
-
-
-def _following(reader: Reader, start: State, steps: int = 1) -> State:
-    """The start of the pass after this one. After an endless one, that depends on the steps taken."""
-    with _at(reader, start):
-        if (epochs := reader.options.num_epochs) is None:
-            reader.set_epoch(_after(reader, start, steps - 1, 1)["epoch"] + 1)
-        else:
-            reader.set_epoch(reader.first_epoch + epochs)
-        return reader.state_dict()
