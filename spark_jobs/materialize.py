@@ -18,7 +18,7 @@ from unischema_io.errors import CellError, DatasetError, SchemaError
 from unischema_io.fields import UnischemaField
 from unischema_io.formats.opening import build_catalog
 from unischema_io.schema import Unischema
-from unischema_io.spark_jobs.overwrites import Block, nothing_written
+from unischema_io.spark_jobs.overwrites import Block
 from unischema_io.spark_jobs.scans import Scan, plan_scans
 from unischema_io.spark_jobs.spark_frames import ArrowFrame, frame_of_parts
 from unischema_io.spark_jobs.spark_session import cluster_cores, session_settings
@@ -64,8 +64,7 @@ def materialize_dataset(
     try:
         with session_settings(spark, settings), writing_through(block, spark):
             yield
-        if not folder.store.names(folder.root):
-            raise nothing_written(folder)
+        block.check_written()
         block.register()
         block.claim_new_files()
         _check_shared(spark, folder, block.job)

@@ -67,7 +67,21 @@ class Block:
         filled = {parent_of(file.path) for file in after - before if not is_hidden(name_of(file.path))}
         if is_dynamic and path not in filled:
             old = {file for file in old if parent_of(file.path) in filled}
+        if not folder.store.is_local:  # An ETag would not show that the block has written the same again.
+            old = {file for file in old if file.path in committed or not _is_sidecar(file.path, path)}
         self.replaced |= old
+
+    def check_written(self) -> None:
+        folder = self.folder
+        if not folder.store.names(folder.root):
+            raise nothing_written(folder)
+        if not self._is_registered and folder.names("jobs") and not Manifest.load(folder):
+            foreign = folder.split_by_owner(folder.store.walk(folder.root).files)[1]
+            if all(is_note(file.path) for file in foreign):  # Spark's mode "ignore" leads here.
+                raise DatasetError(
+                    f"The block wrote nothing to {folder.url}, and an earlier write there did not finish. "
+                    'Write with the mode "overwrite".'
+                )
 
     def claim_new_files(self) -> None:
         folder = self.folder
@@ -80,6 +94,8 @@ class Block:
 
     def commit(self, schema: Unischema, check: Callable[[list[DataFile]], None]) -> None:
         folder = self.folder
+        if self.replaced:
+            self.replaced &= self._files(folder.root)  # What was written again since then is new.
         folder.end(set(folder.owners(list(self.replaced)).values()) - {self.job})
         take_in(folder, schema, "parquet", check, self.replaced, self.job)
         with tidying(folder):
@@ -107,6 +123,12 @@ class Block:
             if content is not None:
                 store.create(marker, content)
             raise
+
+
+def _is_sidecar(path: str, folder: str) -> bool:
+    """Whether it is a program's own file beside the rows, and none of Parquet's summaries."""
+    name = name_of(path)
+    return parent_of(path) == folder and (is_note(path) or is_hidden(name)) and not name.endswith("_metadata")
 
 
 def nothing_written(folder: DatasetFolder) -> DatasetError:

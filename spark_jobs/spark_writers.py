@@ -24,6 +24,7 @@ from unischema_io.storage.folder import claimed_prefix
 from unischema_io.storage.paths import lies_in, without_secrets
 
 _WRITES = ("save", "parquet", "csv", "json", "orc", "text", "xml", "insertInto", "saveAsTable")
+_BASENAME = "mapreduce.output.basename"
 _INSERT_OVERWRITE = re.compile(r"\binsert(?:\s|--[^\n]*\n|/\*.*?\*/)+overwrite\b", re.IGNORECASE | re.DOTALL)
 
 _lock = threading.Lock()
@@ -102,22 +103,21 @@ def _write_in(
     write_to: Callable[[str], None],
     writer: Any,
 ) -> None:
-    # The files bear the job's name, so they are known as its own from the moment that they appear.
-    writer.option("mapreduce.output.basename", claimed_prefix(block.job))
     spark, write = writer._spark, partial(write_to, url)
     if mode in ("append", "overwrite") and spark.version.startswith("3.") and not is_connect(spark):
         write = partial(append_staged, spark, block.job, url, write_to)
     if mode in ("append", "overwrite") or path != block.folder.root:
         block.register()
-    if mode == "overwrite":
-        writer.mode("append").option("mapreduce.fileoutputcommitter.marksuccessfuljobs", True)
-        try:
+    # The files bear the job's name, so they are known as its own from the moment that they appear.
+    writer.mode(mode).option(_BASENAME, claimed_prefix(block.job))
+    try:
+        if mode == "overwrite":
+            writer.mode("append").option("mapreduce.fileoutputcommitter.marksuccessfuljobs", True)
             block.overwrite(path, is_dynamic, write)
-        finally:
-            writer.mode(mode)
-    else:
-        writer.mode(mode)
-        write()
+        else:
+            write()
+    finally:
+        writer.mode(mode).option(_BASENAME, "part")
 
 
 def _told(writer: Any) -> dict[str, Any]:

@@ -151,6 +151,41 @@ def test_overwrites_of_partitions_keep_the_others(spark, tmp_path):
     assert len(pq.read_table(f"{url}-beside")) == 1
 
 
+def test_an_overwrite_keeps_what_the_block_writes_beside_the_rows(spark, tmp_path):
+    for name in ("labels.json", "_vocabulary", "_stale"):
+        (tmp_path / name).write_text("old")
+    with materialize_dataset(spark, tmp_path, IDS):
+        spark.range(1).write.parquet(str(tmp_path), "overwrite")
+        for name in ("labels.json", "_vocabulary"):
+            (tmp_path / name).write_text("new")
+    assert verify_dataset(tmp_path, repair=True).ok
+    assert (tmp_path / "labels.json").read_text() == (tmp_path / "_vocabulary").read_text() == "new"
+    assert not (tmp_path / "_stale").exists()
+
+
+def test_an_overwrite_on_s3_keeps_the_notes_that_may_have_been_written_again(s3):
+    store, root = open_store(s3.url, s3.options)
+    kept, gone = ["labels.json", "_vocabulary"], ["a.parquet", "_common_metadata", "_log/0.json"]
+    s3.fs.pipe({f"{root}/{name}": b"same" for name in kept + gone})
+    block = Block(DatasetFolder(store, root))
+    block.overwrite(root, False, lambda: s3.fs.pipe(f"{root}/_SUCCESS", b""))
+    assert {file.path for file in block.replaced} == {f"{root}/{name}" for name in gone}
+
+
+def test_what_a_failed_block_left_is_not_taken_for_an_empty_dataset(spark, tmp_path):
+    url, write = str(tmp_path / "data"), spark.range(1).write
+    with pytest.raises(KeyError), materialize_dataset(spark, url, IDS):
+        write.parquet(url)
+        raise KeyError
+    with pytest.raises(DatasetError, match="did not finish"), materialize_dataset(spark, url, IDS):
+        write.parquet(url, "ignore")
+    write.parquet(url, "append")  # Outside a block, it no longer marks its files as one's.
+    verify_dataset(url, repair=True)
+    with materialize_dataset(spark, url, IDS):
+        pass
+    assert ids_at(url) == [0]
+
+
 def test_an_overwrite_on_s3_spares_the_success_marker_and_an_append_under_way(s3):
     write_dataset([point(0)], s3.url, SCHEMA, storage_options=s3.options)
     store, root = open_store(s3.url, s3.options)
