@@ -56,6 +56,11 @@ def single_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
+def empty_table(schema: pa.Schema) -> pa.Table:
+    """`Schema.empty_table` fails on an extension type within a struct or a list."""
+    return pa.Table.from_arrays([pa.nulls(0, kind) for kind in schema.types], schema=schema)
+
+
 def cell_width(kind: pa.DataType) -> int:
     """The bytes of a cell, or 0 if they vary."""
     is_fixed = pa.types.is_primitive(kind) or isinstance(kind, pa.FixedSizeBinaryType)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from unischema_io.arrays import empty_table
 from unischema_io.codecs import ArrowCodec, ListCodec, ScalarCodec, SparseCodec, codec_for
 from unischema_io.codecs.arrow import scalar_type_of
 from unischema_io.codecs.columns import as_column, find_nulls, select
@@ -37,7 +38,7 @@ def infer_schema(sample: Any, *, complete: bool = False, name: str = _NAME) -> U
             field without nulls is not nullable. Otherwise only what the types themselves promise is assumed.
     """
     if isinstance(sample, pa.Schema):
-        sample, complete = sample.empty_table(), False
+        sample, complete = empty_table(sample), False
     if isinstance(sample, pa.Table | pa.RecordBatch):
         pairs = zip(sample.schema, sample.columns, strict=True)
         return Unischema(name, [_infer_field(f.name, cells, complete, f.nullable) for f, cells in pairs])

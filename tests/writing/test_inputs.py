@@ -235,3 +235,13 @@ def test_one_batch_and_rows_lose_their_padding_too(tmp_path):
 def test_a_set_is_no_column_since_it_has_no_order(tmp_path):
     with pytest.raises(EncodeError, match="'name' is a set"):
         write_dataset({"name": {"a", "b"}, "id": [1, 2]}, tmp_path / "d")
+
+
+@pytest.mark.parametrize("rows", [0, 1])
+def test_extension_types_within_structs_and_lists(tmp_path, rows):
+    texts = pa.array(["{}"], pa.json_())
+    quarters = pa.array(pd.Series(pd.period_range("2020Q2", periods=1, freq="Q")))
+    parts = pa.StructArray.from_arrays([texts, quarters], ["text", "quarter"])
+    write_dataset(pa.table({"x": parts, "y": pa.ListArray.from_arrays([0, 1], parts)})[:rows], tmp_path)
+    cell = {"text": "{}", "quarter": np.datetime64("2020-04")}
+    assert [(row.x, row.y) for row in make_reader(tmp_path)] == [(cell, [cell])] * rows

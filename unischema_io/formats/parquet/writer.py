@@ -59,7 +59,7 @@ class ParquetWriter(FormatWriter):
         self._headers.append(headers[:0] if locator["width"].all() else headers)
 
     def finish(self) -> list[bytes | None]:
-        writer = self._writer or self._open(self._schema.empty_table())
+        writer = self._writer or self._open(arrays.empty_table(self._schema))
         self._sink.kept = tail = bytearray()
         writer.close()
         footer_crc = zlib.crc32(tail[-footer_size(tail) :])
