@@ -190,7 +190,7 @@ def test_images_and_sound(tmp_path):
         build_dataset(config)
 
 
-@pytest.mark.parametrize("name", ["a.wav", "a.aiff", "a.flac"])
+@pytest.mark.parametrize("name", ["a.wav", "a.rf64", "a.aiff", "a.flac"])
 def test_a_sound_that_is_cut_off_stops_the_build(tmp_path, name):
     soundfile.write(path := tmp_path / name, np.sin(np.arange(8000)), 8000)
     whole = path.read_bytes()

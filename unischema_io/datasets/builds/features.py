@@ -44,7 +44,7 @@ _CODECS: dict[str, Callable[[], Any]] = {
 _MISSING = {"text": "", "label": -1, "text_list": []}
 _JSON_TYPES = {"i": pa.int64(), "u": pa.int64(), "f": pa.float64(), "b": pa.bool_()}
 # libsndfile reads what there is of a WAV or AIFF file, and only logs that its header promised more.
-_PROMISED_BYTES = re.compile(r"(?:data|SSND) : (\d+) \(should be (\d+)\)")
+_PROMISED_BYTES = re.compile(r"(?:data|SSND|Riff size) : (\d+) \(should be (\d+)\)")
 _UNKNOWN_LENGTH = 0x7F00_0000  # Programs that write to a pipe promise this or more.
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False}
 
