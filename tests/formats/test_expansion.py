@@ -119,3 +119,19 @@ def test_a_prompt_that_repeats_in_many_small_row_groups_hides_nothing(tmp_path, 
     duckdb.sql(rows).to_parquet(str(tmp_path / "a.parquet"), row_group_size=2048)
     reader = make_batch_reader(tmp_path, format_options={"max_hidden_bytes": 0})
     assert sum(len(batch.prompt) for batch in reader) == 6144
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+@pytest.mark.parametrize("kind", ["list", "large", "struct", "keys", "categories", "overflowing"])
+def test_one_long_word_in_a_long_list_hides_nothing(tmp_path, is_remote, kind):
+    words = pa.array([LONG * 2, "a" if kind == "keys" else None, *map(str, range(20_000))])
+    words = words.cast(pa.large_string()) if kind == "large" else words
+    items = {"struct": pa.StructArray.from_arrays([words, words], ["a", "b"])}
+    items["categories"] = words.dictionary_encode().cast(pa.dictionary(pa.int16(), pa.string()))
+    cells = pa.ListArray.from_arrays([0, len(words)], items.get(kind, words))
+    cells = pa.MapArray.from_arrays(cells.offsets, words, words) if kind == "keys" else cells
+    with fsspec.open(url := f"{'memory:/' * is_remote}{tmp_path}/a.parquet", "wb") as file:
+        file.write(written(cells, dictionary_pagesize_limit=10**5 if kind == "overflowing" else None))
+    catalog = open_catalog(url, format_options={"max_hidden_bytes": 0})
+    [batch] = catalog.read(0, catalog.schema.as_arrow_schema(), 1)
+    assert batch["x"].to_pylist() == cells.to_pylist()

@@ -9,11 +9,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from unischema_io import limits
 from unischema_io.codecs.foreign import plain_type
 from unischema_io.errors import DecodeError
 from unischema_io.formats.base import Piece
+from unischema_io.formats.parquet.footer import READ_OPTIONS, Footer
 from unischema_io.formats.parquet.pages import Chunk, Pages, Read
 from unischema_io.formats.unify import widened
 from unischema_io.storage.files import DataFile
@@ -29,7 +32,9 @@ class ExpansionGuard:
         self._hidden: defaultdict[DataFile, dict[int, int]] = defaultdict(dict)  # By row group.
         self._lock = threading.Lock()
 
-    def safe_rows(self, piece: Piece, chunks: Sequence[Chunk], read: Read) -> int:
+    def safe_rows(
+        self, piece: Piece, footer: Footer, chunks: Sequence[Chunk], read: Read, source: pa.NativeFile
+    ) -> int:
         """How many rows of these chunks to decode at once at most."""
         rows, paged = max(piece.rows, 1), [(chunk, chunk.pages(read)) for chunk in chunks]
         claimed = sum(max(pages.size, pages.values * (chunk.width or 8)) for chunk, pages in paged)
@@ -41,8 +46,13 @@ class ExpansionGuard:
             )
         self._note(piece, claimed, _allowed(piece))
         harmless = _WORST_BATCH_BYTES // max(len(chunks), 1)
-        worst_row = sum(_worst_row(*each, rows, harmless, read) for each in paged if each[0].width is None)
-        self._note(piece, worst_row, limits.PARQUET_EXPANSION * stated)  # No batch is smaller than a row.
+        strings = [(chunk, pages) for chunk, pages in paged if chunk.width is None]
+        worst = [_worst_row(chunk, pages, rows, harmless, read) for chunk, pages in strings]
+        if sum(worst) > (allowed := limits.PARQUET_EXPANSION * stated):  # As with one long word in a book.
+            for place, (chunk, pages) in enumerate(strings):
+                if worst[place] and not pages.prefixed:
+                    worst[place] = min(worst[place], _decoded_bytes(source, footer, piece.index, chunk))
+        self._note(piece, worst_row := sum(worst), allowed)  # No batch is smaller than a row.
         return max(1, _WORST_BATCH_BYTES // worst_row) if worst_row else rows
 
     def counted(
@@ -96,3 +106,17 @@ def _worst_row(chunk: Chunk, pages: Pages, rows: int, harmless: int, read: Read)
             longest = max(longest, chunk.longest_entry(pages, read))
     repeats = pages.coded + pages.prefixed
     return longest * min(repeats, -(-pages.values // rows)) if repeats * longest > harmless else 0
+
+
+def _decoded_bytes(source: pa.NativeFile, footer: Footer, row_group: int, chunk: Chunk) -> int:
+    """What a chunk's strings take, found without repeating any."""
+    if footer.metadata.schema.column(chunk.leaf).logical_type.type not in ("STRING", "ENUM", "NONE"):
+        return 2**63  # pyarrow would not leave it as a dictionary.
+    file = pq.ParquetFile(source, metadata=footer.metadata, read_dictionary=[chunk.leaf], **READ_OPTIONS)
+    size = 0
+    for cells in file.reader.read_row_group(row_group, [chunk.leaf], use_threads=False).column(0).chunks:
+        while not pa.types.is_dictionary(cells.type):
+            cells = getattr(cells, "storage", cells)
+            cells = cells.field(0) if pa.types.is_struct(cells.type) else cells.values
+        size += pc.sum(pc.binary_length(cells.dictionary).take(cells.indices), min_count=0).as_py()
+    return size

@@ -23,7 +23,7 @@ from unischema_io.storage.store import Store
 READ_OPTIONS = {"coerce_int96_timestamp_unit": "us", "page_checksum_verification": True, "pre_buffer": False}
 
 TAIL_BYTES = 2**16
-_CHUNK_NUMBERS = len(Chunk._fields) - 1  # Those that `skim_footer` gives.
+_CHUNK_NUMBERS = len(Chunk._fields) - 2  # Those that `skim_footer` gives.
 _HARMLESS_BYTES, _FIRST_HEADER_BYTES, _SAMPLED_ROWS = 2**24, 2**14, 32
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "INT96": 8, "DOUBLE": 8}
 
@@ -110,14 +110,11 @@ class Footer:
         rows, sizes = [], []
         for number, numbers in enumerate(groups):
             size = numbers[0] * columns.row_bytes
-            for leaf, chunk in zip(columns.varying, self.varying_chunks(number), strict=True):
-                longest = 0
+            for chunk in self.varying_chunks(number):
+                leaf, longest = chunk.leaf, 0
                 if chunk.width is None and _may_hide_long_cells(chunk):
                     if leaf not in looked_at or chunk.total_uncompressed_size > 2 * looked_at[leaf][0]:
-                        looked_at[leaf] = (
-                            chunk.total_uncompressed_size,
-                            self._string_bytes(number, leaf, chunk),
-                        )
+                        looked_at[leaf] = chunk.total_uncompressed_size, self._string_bytes(number, chunk)
                     longest = looked_at[leaf][1]
                 size += max(chunk.stated_bytes, chunk.num_values * (8 + longest) if longest else 0)
             rows.append(numbers[0])  # The file's own count is not used: some writers leave it at 0.
@@ -227,15 +224,15 @@ class Footer:
         is_time = pa.types.is_timestamp(kind) or pa.types.is_date32(kind)
         return raw if is_plain or (is_time and found.physical_type != "INT96") else (None, None)
 
-    def _string_bytes(self, row_group: int, leaf: int, chunk: Chunk) -> int:
+    def _string_bytes(self, row_group: int, chunk: Chunk) -> int:
         """The longest entry of a dictionary, or the mean of the first strings that share prefixes."""
         with self._store.open_input(self._file) as source:
             first = chunk.pages(source.read_at, _FIRST_HEADER_BYTES)
-            if not first.prefixed or self.metadata.schema.column(leaf).max_repetition_level:
+            if not first.prefixed or self.metadata.schema.column(chunk.leaf).max_repetition_level:
                 return chunk.longest_entry(first, source.read_at)
             rows = max(1, min(_SAMPLED_ROWS, first.values, 4 * _HARMLESS_BYTES // max(first.size, 1)))
             file = pq.ParquetFile(source, metadata=self.metadata, buffer_size=2**16, **READ_OPTIONS)
-            batch = next(file.reader.iter_batches(rows, [row_group], [leaf], use_threads=False), None)
+            batch = next(file.reader.iter_batches(rows, [row_group], [chunk.leaf], use_threads=False), None)
         return batch.get_total_buffer_size() // rows if batch else 0
 
     def _ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -260,7 +257,7 @@ class Footer:
 
 
 def _chunk(numbers: memoryview, leaf: int, width: int | None) -> Chunk:
-    return Chunk._make([*numbers[_CHUNK_NUMBERS * leaf : _CHUNK_NUMBERS * (leaf + 1)], width])
+    return Chunk._make([*numbers[_CHUNK_NUMBERS * leaf : _CHUNK_NUMBERS * (leaf + 1)], width, leaf])
 
 
 def _may_hide_long_cells(chunk: Chunk) -> bool:

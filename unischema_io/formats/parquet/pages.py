@@ -37,6 +37,7 @@ class Chunk(NamedTuple):
     dictionary_page_offset: int
     unencoded_bytes: int  # Of its strings, or 0. Only recent writers state it, and pyarrow not of prefixes.
     width: int | None  # Of a value. None for strings.
+    leaf: int  # Its place among the file's Parquet columns.
 
     @property
     def has_dictionary(self) -> bool:

@@ -91,7 +91,7 @@ class ParquetReader(FormatReader):
             if not footer.may_have_nanoseconds:
                 source = pa.BufferReader(content)
                 chunks = footer.varying_chunks(0)
-                rows = min(batch_rows, self._guard.safe_rows(piece, chunks, source.read_at))
+                rows = min(batch_rows, self._guard.safe_rows(piece, footer, chunks, source.read_at, source))
                 file = pq.ParquetFile(source, **READ_OPTIONS)
                 batches = file.iter_batches(rows, [0], names, use_threads=False)
                 return self._guard.counted(piece, batches, batch_rows, footer.has_dictionaries)
@@ -118,10 +118,8 @@ class ParquetReader(FormatReader):
             source = pa.PythonFile(fetched or ReadAhead(self.store, piece.file, ranges), "r")
         with source:
             if piece.locator is None and (is_local or fetched):  # Else each page would cost a request.
-                chunks = footer.varying_chunks(piece.index, names)
-                batch_rows = min(
-                    batch_rows, self._guard.safe_rows(piece, chunks, (fetched or source).read_at)
-                )
+                chunks, read_at = footer.varying_chunks(piece.index, names), (fetched or source).read_at
+                batch_rows = min(batch_rows, self._guard.safe_rows(piece, footer, chunks, read_at, source))
             is_whole = batch_rows >= piece.rows
             buffer_size = 0 if is_whole or fetched else 2**16
             file = pq.ParquetFile(
