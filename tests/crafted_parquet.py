@@ -25,20 +25,25 @@ def list_file(values, **footer):
     return _repeating(bytes(8), _INT64, values, 1, footer)
 
 
-def delta_file(rows, **footer):
-    """Each value is the one before it, and one more byte."""
+def delta_file(rows, as_list=False, **footer):
+    """Each value is the one before it, and one more byte. They may all be in one list."""
 
     def counting(first, step):
         blocks = (_varint(2 * step) + bytes(4)) * -(-(rows - 1) // 128)
         return b"".join(map(_varint, (128, 4, rows, 2 * first))) + blocks
 
-    page = _data_page(counting(0, 1) + counting(1, 0) + b"a" * rows, rows, _DELTA_BYTE_ARRAY)
-    return _file([page], _BYTE_ARRAY, _REQUIRED, rows, rows, **footer)
+    body = _one_list(rows) * as_list + counting(0, 1) + counting(1, 0) + b"a" * rows
+    page, repetition = _data_page(body, rows, _DELTA_BYTE_ARRAY), _REPEATED if as_list else _REQUIRED
+    return _file([page], _BYTE_ARRAY, repetition, 1 if as_list else rows, rows, **footer)
+
+
+def _one_list(values):
+    levels = _run(1, 0) + _run(values - 1, 1), _run(values, 1)
+    return b"".join(struct.pack("<I", len(each)) + each for each in levels)
 
 
 def _repeating(entry, kind, values, rows, footer):
-    levels = [_run(1, 0) + _run(values - 1, 1), _run(values, 1)] if rows else []
-    body = b"".join(struct.pack("<I", len(each)) + each for each in levels) + b"\x01" + _run(values, 0)
+    body = _one_list(values) * bool(rows) + b"\x01" + _run(values, 0)
     pages = [_page(entry, {1: 2, 7: {1: 1, 2: _PLAIN}}), _data_page(body, values, _RLE_DICTIONARY)]
     return _file(pages, kind, _REPEATED if rows else _REQUIRED, rows or values, values, **footer)
 

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pyarrow as pa
+from format_samples import parquet_of
 
 from fuzz.targets.base import target
 from fuzz.targets.files import CSV, JSON, RECORDS, parquet_seeds, record_seeds, with_checksums
 from unischema_io import _native
-from unischema_io.formats.parquet.pages import Pages
+from unischema_io.formats.parquet.pages import Chunk, Pages
 from unischema_io.formats.records.slots import RAGGED, Parsed, Slot, Type
 from unischema_io.formats.records.survey import Form
 from unischema_io.formats.text.framing import Framing
@@ -101,9 +102,19 @@ def csv_numbers(choice: int, content: bytes) -> None:
         np.testing.assert_array_equal(values, expected)
 
 
-@target(lambda: [each[4:500] for each in parquet_seeds()])
+def page_seeds() -> list[bytes]:
+    words = pa.table({"x": [[f"word{n * n}" for n in range(150)], None]})
+    options = {"compression": "none", "use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
+    lists = [parquet_of(words, data_page_version=version, **options) for version in ("1.0", "2.0")]
+    return [*(each[4:500] for each in parquet_seeds()), *(each[4:] for each in lists)]
+
+
+@target(page_seeds)
 def parquet_pages(choice: int, content: bytes) -> None:
     """The file may end before the chunk does."""
     pages = Pages(*_native.survey_pages(lambda size, at: content[at : at + size], 0, len(content) + choice))
     assert min(pages) >= 0 and pages.coded + pages.prefixed <= pages.values
     assert _native.longest_entry(np.frombuffer(content, np.uint8)) <= len(content)
+    chunk = Chunk(0, choice % 2, 0, 0, len(content), 0, 0, 0, None, 0)
+    if pages.values < 2**20 and pages.size < 2**24:  # The reader has refused more by then.
+        assert chunk.longest_prefix(lambda size, at: content[at : at + size]) <= 2**32

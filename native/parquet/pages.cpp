@@ -10,13 +10,14 @@ namespace {
 
 // The ids of parquet.thrift's fields.
 constexpr int kType = 1, kSize = 2, kStored = 3, kData = 5, kDictionary = 7, kDataV2 = 8;  // Of PageHeader.
-constexpr int kValues = 1, kEncoding = 2, kEncodingV2 = 4;  // Of the headers inside it.
+// Of the headers inside it. The first kind has the encodings of both levels, and the second their sizes.
+constexpr int kValues = 1, kEncoding = 2, kEncodingV2 = 4, kLevels = 3, kLevelsV2 = 5;
 // Which of those headers each PageType has.
 constexpr int kHeaderOfType[] = {kData, 0, kDictionary, kDataV2};
 
 struct Header {
   int32_t numbers[kStored + 1] = {};
-  int32_t inner[kDataV2 + 1][kEncodingV2 + 1] = {};
+  int32_t inner[kDataV2 + 1][kLevelsV2 + 2] = {};
 };
 
 Header read_header(Thrift& thrift) {
@@ -34,12 +35,13 @@ Header read_header(Thrift& thrift) {
   return header;
 }
 
-constexpr int kPlainDictionary = 2, kDeltaByteArray = 7, kRleDictionary = 8;  // Of Encoding.
+constexpr int kPlainDictionary = 2, kRle = 3, kDeltaByteArray = 7, kRleDictionary = 8;  // Of Encoding.
 constexpr int64_t kBlockBytes = 1 << 12, kLongestHeader = 1 << 24;
 
 // `Pages`, of those from `start` to `stop` in a file that `read(length, start)` gives the bytes of. It stops
-// at a header that makes no sense, and leaves it to pyarrow to say so.
-nb::tuple survey_pages(nb::callable read, int64_t start, int64_t stop) {
+// at a header that makes no sense, and leaves it to pyarrow to say so. `on_prefixed` is told of each page of
+// prefixes.
+nb::tuple survey_pages(nb::callable read, int64_t start, int64_t stop, nb::object on_prefixed) {
   int64_t size = 0, values = 0, coded = 0, prefixed = 0, longest_prefixed = 0;
   int64_t entries = 0, dictionary_size = 0, dictionary_start = 0, dictionary_stop = 0;
   nb::bytes block("", 0);
@@ -69,8 +71,13 @@ nb::tuple survey_pages(nb::callable read, int64_t start, int64_t stop) {
     if (id != kDictionary) {
       values += count;
       if (encoding == kPlainDictionary || encoding == kRleDictionary) coded += count;
-      if (encoding == kDeltaByteArray)
-        prefixed += count, longest_prefixed = std::max(longest_prefixed, unpacked);
+      if (encoding != kDeltaByteArray) continue;
+      prefixed += count, longest_prefixed = std::max(longest_prefixed, unpacked);
+      if (on_prefixed.is_none()) continue;
+      const int32_t* levels = header->inner[id] + (id == kDataV2 ? kLevelsV2 : kLevels);
+      const int64_t apart = id == kDataV2 ? int64_t{levels[0]} + levels[1] : 0;
+      const bool has_runs = id == kData && levels[0] == kRle && levels[1] == kRle;
+      on_prefixed(body, stored, unpacked, count, apart, has_runs);
     } else if (!dictionary_stop) {  // pyarrow refuses a second.
       entries = count, dictionary_size = unpacked, dictionary_start = body, dictionary_stop = start;
     }
@@ -91,10 +98,39 @@ size_t longest_entry(Vector<const uint8_t> page) {
   return std::min(longest, page.size());
 }
 
+// Of the first `count` lengths in the encoding DELTA_BINARY_PACKED, with which a page of prefixes begins.
+uint32_t longest_prefix(Vector<const uint8_t> page, uint64_t count) {
+  const Unlocked unlocked(count);
+  Thrift bytes(reinterpret_cast<const char*>(page.data()), page.size());
+  const uint64_t block = bytes.varint(), parts = bytes.varint();
+  count = std::min(count, bytes.varint());
+  if (!parts || parts > block || block > UINT32_MAX) throw std::invalid_argument("its blocks are empty");
+  uint32_t length = bytes.integer(), longest = length;
+  for (uint64_t done = 1; done < count;) {
+    const uint32_t least = bytes.integer();
+    const char* widths = bytes.position();
+    bytes.advance(parts);
+    for (uint64_t part = 0; part < parts && done < count; ++part) {
+      const uint64_t width = uint8_t(widths[part]), values = std::min(block / parts, count - done);
+      const char* bits = bytes.position();
+      bytes.advance((values * width + 7) / 8);
+      for (uint64_t bit = 0, last = done + values; done < last; ++done) {
+        uint32_t delta = 0;
+        for (uint64_t own = 0; own < width; ++own, ++bit)
+          delta |= (bits[bit / 8] >> bit % 8 & 1u) << own % 32;
+        longest = std::max(longest, length += least + delta);
+      }
+    }
+  }
+  return longest;
+}
+
 }  // namespace
 
 void bind_pages(nb::module_& module) {
-  module.def("survey_pages", &survey_pages, nb::arg("read"), nb::arg("start"), nb::arg("stop"));
+  module.def("survey_pages", &survey_pages, nb::arg("read"), nb::arg("start"), nb::arg("stop"),
+             nb::arg("on_prefixed") = nb::none());
+  module.def("longest_prefix", &longest_prefix, nb::arg("page"), nb::arg("count"));
   module.def("longest_entry", &longest_entry, nb::arg("page"));
 }
 

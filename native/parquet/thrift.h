@@ -59,7 +59,6 @@ class Thrift {
     --depth_;
   }
 
- private:
   void advance(uint64_t size) {
     if (size > static_cast<uint64_t>(end_ - at_)) throw std::invalid_argument("it ends within a value");
     at_ += size;
@@ -77,6 +76,7 @@ class Thrift {
     throw std::invalid_argument("a number is too long");
   }
 
+ private:
   const char *at_, *end_;
   int depth_ = 0;
 };

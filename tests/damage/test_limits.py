@@ -156,6 +156,7 @@ CASES = {
     "dictionaries.parquet": (lambda: dictionary_file(bytes(2**20), 50, says={6: 20}, groups=200), HIDDEN),
     "dictionary-list.parquet": (lambda: dictionary_file(bytes(2**20), 10**5, rows=1), HIDDEN),
     "prefixes.parquet": (lambda: delta_file(2 * 10**5), HIDDEN),
+    "prefixes-list.parquet": (lambda: delta_file(2 * 10**5, as_list=True), HIDDEN),
     "run.parquet": (lambda: list_file(2**31 - 1), VAST_ROWS),
     "run-understated.parquet": (lambda: list_file(2**31 - 1, says={5: 1}), VAST_ROWS),
     "page.carbondata": (carbon_page, "claims to hold 4294967295"),

@@ -135,3 +135,17 @@ def test_one_long_word_in_a_long_list_hides_nothing(tmp_path, is_remote, kind):
     catalog = open_catalog(url, format_options={"max_hidden_bytes": 0})
     [batch] = catalog.read(0, catalog.schema.as_arrow_schema(), 1)
     assert batch["x"].to_pylist() == cells.to_pylist()
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("compression", ["none", "snappy", "zstd"])
+def test_long_lists_of_words_that_share_prefixes_hide_nothing(version, compression):
+    random = np.random.default_rng(1)
+    words = [str(number) * (1 + number % 3) for number in random.integers(0, 10**4, 100_000)]
+    cells = [None, [], *(words[first : first + 5000] for first in range(0, len(words), 5000)), ["p" * 99] * 2]
+    content = written(cells, compression=compression, data_page_version=version, **OF_DELTAS)
+    catalog = open_catalog(content, format_options={"max_hidden_bytes": 0})
+    batches = catalog.read(0, catalog.schema.as_arrow_schema(), len(cells))
+    assert pa.Table.from_batches(batches)["x"].to_pylist() == cells
+    [chunk] = Footer(catalog.store, catalog.files[0], None, True).varying_chunks(0)
+    assert chunk.longest_prefix(pa.BufferReader(content).read_at) == 99

@@ -50,7 +50,11 @@ class ExpansionGuard:
         worst = [_worst_row(chunk, pages, rows, harmless, read) for chunk, pages in strings]
         if sum(worst) > (allowed := limits.PARQUET_EXPANSION * stated):  # As with one long word in a book.
             for place, (chunk, pages) in enumerate(strings):
-                if worst[place] and not pages.prefixed:
+                if worst[place] and pages.prefixed and pages.values > rows:
+                    # What is no prefix and no entry lies in the pages as it is.
+                    closer = pages._replace(longest_prefixed=chunk.longest_prefix(read))
+                    worst[place] = min(worst[place], pages.size + _worst_row(chunk, closer, rows, 0, read))
+                elif worst[place] and not pages.prefixed:
                     worst[place] = min(worst[place], _decoded_bytes(source, footer, piece.index, chunk))
         self._note(piece, worst_row := sum(worst), allowed)  # No batch is smaller than a row.
         return max(1, _WORST_BATCH_BYTES // worst_row) if worst_row else rows

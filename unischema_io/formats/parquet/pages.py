@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from unischema_io._native import longest_entry, survey_pages
+from unischema_io._native import longest_entry, longest_prefix, survey_pages
 
 Read = Callable[[int, int], bytes]  # Takes a length and a start, as `NativeFile.read_at` does.
 
 _CODECS = {1: "snappy", 2: "gzip", 4: "brotli", 6: "zstd", 7: "lz4_raw"}
+_UNREADABLE = KeyError, OSError, ValueError
 _OF_DICTIONARIES, _OF_PREFIXES = 1 << 2 | 1 << 8, 1 << 7
 
 
@@ -58,19 +59,46 @@ class Chunk(NamedTuple):
         """What its values take in memory at least."""
         return max(self.total_uncompressed_size, self.num_values * (self.width or 8) + self.unencoded_bytes)
 
-    def pages(self, read: Read, within: int = 2**63) -> Pages:
+    def pages(self, read: Read, within: int = 2**63, on_prefixed: Callable[..., None] | None = None) -> Pages:
         """Those whose headers lie in the chunk's first `within` bytes."""
         start = self.start
         stop = start + max(0, min(self.total_compressed_size, within))
-        return Pages._make(survey_pages(read, start, min(stop, 2**63 - 1)))
+        return Pages._make(survey_pages(read, start, min(stop, 2**63 - 1), on_prefixed))
 
     def longest_entry(self, pages: Pages, read: Read) -> int:
         """Of a dictionary of strings. Where pyarrow offers no way to unpack it, all of it."""
         if not pages.entries or pages.dictionary_stop > self.start + self.total_compressed_size:
             return pages.dictionary_size
         content = read(pages.dictionary_stop - pages.dictionary_start, pages.dictionary_start)
-        with suppress(KeyError, OSError, pa.ArrowInvalid):
-            if self.codec:
-                content = pa.decompress(content, pages.dictionary_size, _CODECS[self.codec])
-            return longest_entry(np.frombuffer(content, np.uint8))
+        with suppress(*_UNREADABLE):
+            return longest_entry(self._unpacked(content, pages.dictionary_size))
         return pages.dictionary_size
+
+    def longest_prefix(self, read: Read) -> int:
+        """That any string of these lists shares with the one before. Vast if a page cannot be unpacked."""
+        found = [0]
+
+        def look(start: int, stored: int, size: int, values: int, apart: int, has_runs: bool) -> None:
+            """The levels lie `apart` from what is packed, or in it as two runs that follow their sizes."""
+            if not (has_runs or 0 < apart <= min(stored, size)):
+                raise ValueError("its levels have an unknown size")
+            content = read(stored - apart, start + apart)
+            try:
+                page = self._unpacked(content, size - apart)
+            except _UNREADABLE:
+                if has_runs or stored != size:
+                    raise
+                page = np.frombuffer(content, np.uint8)  # Packing is optional for such a page.
+            for _ in range(2 * has_runs):
+                page = page[4 + int.from_bytes(page[:4].tobytes(), "little") :]
+            found.append(longest_prefix(page, values))
+
+        with suppress(*_UNREADABLE):
+            self.pages(read, on_prefixed=look)
+            return max(found)
+        return 2**32
+
+    def _unpacked(self, content: bytes, size: int) -> np.ndarray:
+        return np.frombuffer(
+            pa.decompress(content, size, _CODECS[self.codec]) if self.codec else content, np.uint8
+        )
