@@ -42,6 +42,8 @@ class WeightedSamplingReader(BaseReader):
         self._lock = threading.RLock()
         self._rows: list[Any] = []  # Of a batch that is not yet whole.
         self._limits: list[float] | None = None  # The items that each reader may give.
+        # The start, steps and draws of the pass before, whose last items may wait in a prefetch.
+        self._ended: tuple[int, int, list[int]] | None = None
         self._begin_here(0)
 
     @property
@@ -78,15 +80,18 @@ class WeightedSamplingReader(BaseReader):
     def reset(self) -> None:
         """Begin a new pass, with each reader's next epoch."""
         with self._lock:
+            ended = self._start, self.steps_consumed, self._taken
             for reader in self.readers:
                 reader.reset()
             self._begin_here(0)
+            self._ended = ended
 
     def set_epoch(self, epoch: int) -> None:
         """Begin a pass with this epoch. A state that was just loaded in the same epoch keeps its place."""
         with self._lock:
             if not (self._start and not any(self._taken) and epoch == self.first_epoch):
                 self.reset()
+                self._ended = None
                 for reader in self.readers:
                     reader.set_epoch(epoch)
 
@@ -100,23 +105,29 @@ class WeightedSamplingReader(BaseReader):
     def state_dict(self, steps_consumed: int | None = None) -> dict[str, Any]:
         """The position as JSON. Behind other prefetching, say how many items of this pass were used."""
         with self._lock:
-            drawn = sum(self._taken)
+            ended = self._ended if steps_consumed and not self.steps_consumed else None
+            start, consumed, taken = ended or (self._start, self.steps_consumed, self._taken)
+            drawn = sum(taken)
             counts: Sequence[int] = [reader.steps_consumed for reader in self.readers]
             if steps_consumed is None:
                 self._form.check_position(self.steps_consumed)
             steps = self.steps_consumed if steps_consumed is None else steps_consumed
-            if whole_number("steps_consumed", steps, 0) > self.steps_consumed:
-                raise ValueError(f"steps_consumed is {steps}, but only {self.steps_consumed} were taken.")
+            if whole_number("steps_consumed", steps, 0) > consumed:
+                raise ValueError(f"steps_consumed is {steps}, but only {consumed} were taken.")
             skips = not self.batched_output and any(r.options.on_bad_rows == "skip" for r in self.readers)
-            if skips and steps < self.steps_consumed:
+            if skips and (ended or steps < consumed):
                 raise ValueError("steps_consumed cannot place a mix of row readers that skip bad rows.")
-            if steps < self.steps_consumed or (self._rows and not skips):
+            if ended or steps < consumed or (self._rows and not skips):
                 drawn = min(drawn, steps * self._draws_per_step(self._form))
-                counts = self._draws.tally(self._start, self._start + drawn)
+                counts = self._draws.tally(start, start + drawn)
+            if ended and any(later and not now for later, now in zip(taken, counts, strict=True)):
+                raise ValueError(
+                    "A prefetch has ended this pass of the mix. Save its state at the pass's end."
+                )
             return {
                 "seed": self._seed,
                 "probabilities": list(self.probabilities),
-                "draws": self._start + drawn,
+                "draws": start + drawn,
                 "readers": [reader.state_dict(n) for reader, n in zip(self.readers, counts, strict=True)],
             }
 
@@ -147,7 +158,7 @@ class WeightedSamplingReader(BaseReader):
             if form is not self._form:
                 recounts = any(self._taken) and form[1:3] != self._form[1:3]
                 state = self.state_dict(self.steps_consumed) if recounts else None
-                self._form, self._forms, self._limits = form, self._forms_for(form), None
+                self._form, self._forms, self._limits, self._ended = form, self._forms_for(form), None, None
                 for reader, own in zip(self.readers, self._forms, strict=True):
                     reader.converted(own)
                 if state is not None:
@@ -210,7 +221,7 @@ class WeightedSamplingReader(BaseReader):
                 reader.load_state_dict(reader.state_dict(reader.steps_consumed))
         self._start, self.steps_consumed = drawn, 0
         self._taken = [0] * len(self.readers)
-        self._rows, self._limits = [], None
+        self._rows, self._limits, self._ended = [], None, None
 
 
 def _in_order(item: Record, names: tuple[str, ...]) -> Record:

@@ -1,10 +1,11 @@
 import json
+from functools import partial
 from itertools import islice
 
 import pytest
 import torch
 
-from unischema_io import NGram, TransformSpec, col, make_batch_reader, make_reader
+from unischema_io import NGram, TransformSpec, WeightedSamplingReader, col, make_batch_reader, make_reader
 from unischema_io.readers.pytorch import DataLoader
 
 
@@ -161,3 +162,19 @@ def test_bad_arguments_are_named(numbers):
         DataLoader(numbers)
     with pytest.raises(ValueError, match="batch_size must be 1 or more"):
         DataLoader(make_reader(numbers), batch_size=0)
+
+
+@pytest.mark.parametrize(
+    "make", [make_reader, partial(make_batch_reader, batch_size=16)], ids=["rows", "batches"]
+)
+@pytest.mark.parametrize("waiting", [0, 1, 3])
+def test_a_mix_is_saved_behind_a_prefetch_that_has_ended_its_pass(numbers, make, waiting):
+    def mixed():
+        halves = [make(numbers, cur_shard=half, shard_count=2) for half in range(2)]
+        return DataLoader(WeightedSamplingReader(halves, [1, 1]), 16)
+
+    loader, resumed = mixed(), mixed()
+    batches = [batch["id"].tolist() for batch in loader]
+    used = len(batches) - waiting
+    resumed.load_state_dict(loader.state_dict(used))
+    assert [batch["id"].tolist() for batch in resumed] == batches[used:]
