@@ -34,17 +34,12 @@ from unischema_io.writing.task import PartitionResult, WriteTask
 _Sizes = set[tuple[str, int, int]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Copy:
     frame: DataFrame
     key: tuple[Any, ...]
     converter: SparkDatasetConverter
-    checksums: list[int] | None  # Of each partition's rows, where the sources cannot be checked.
-
-    def holds(self, frame: DataFrame, key: tuple[Any, ...]) -> bool:
-        if not (self.key == key and self.converter.exists() and self.frame.sameSemantics(frame)):
-            return False
-        return self.checksums is None or self.checksums == ArrowFrame.of(frame).collect(_checksum)
+    checksums: list[int]  # Of each partition's rows, where the sources cannot be checked.
 
 
 _copies: list[_Copy] = []
@@ -88,14 +83,16 @@ def make_spark_converter(
         sources = state_of_sources(df)
         # Plans that differ in their column names alone count as the same for Spark.
         key = (df.sparkSession, df.schema, sources, parent, dtype, settings)
-        for copy in _copies:
-            if copy.holds(df, key):
+        same = (copy for copy in _copies if copy.key == key and copy.frame.sameSemantics(df))
+        if copy := next(same, None):
+            if copy.converter.exists() and (
+                sources is not None or copy.checksums == ArrowFrame.of(df).collect(_checksum)
+            ):
                 return copy.converter
-        converter, checksums = _write_copy(df, _new_url(parent), dtype, settings)
+            _copies.remove(copy)
+        converter, checksums = _write_copy(df, _new_url(parent), dtype, settings, sums_up=sources is None)
         converter.delete_at_exit()
-        # A stale copy is forgotten, so that no plan is computed more than once for a comparison.
-        _copies[:] = [copy for copy in _copies if copy.key != key or not copy.frame.sameSemantics(df)]
-        _copies.append(_Copy(df, key, converter, checksums if sources is None else None))
+        _copies.append(_Copy(df, key, converter, checksums))
         return converter
 
 
@@ -118,7 +115,7 @@ def _new_url(parent: Location | None) -> str:
 
 
 def _write_copy(
-    df: DataFrame, url: str, dtype: str | None, settings: Mapping[str, Any]
+    df: DataFrame, url: str, dtype: str | None, settings: Mapping[str, Any], sums_up: bool
 ) -> tuple[SparkDatasetConverter, list[int]]:
     schema = schema_of_frame(df)
     if dtype:
@@ -129,7 +126,7 @@ def _write_copy(
     job = WriteJob.begin(url, schema, **settings)
     assert job is not None
     try:
-        outcomes = ArrowFrame.of(df).collect(partial(_write_and_measure, job.task))
+        outcomes = ArrowFrame.of(df).collect(partial(_write_and_measure, job.task, sums_up))
         summary = job.commit(result for result, _, _ in outcomes)
     except BaseException:
         job.abort()
@@ -160,7 +157,7 @@ def _checksum(batches: Iterable[pa.RecordBatch], before: int) -> int:
 
 
 def _write_and_measure(
-    task: WriteTask, batches: Iterable[pa.RecordBatch], index: int
+    task: WriteTask, sums_up: bool, batches: Iterable[pa.RecordBatch], index: int
 ) -> tuple[PartitionResult, _Sizes, int]:
     """A loader stacks arrays that are all of one length, and Spark's types do not say which are."""
     lists = [field for field in task.schema.fields.values() if isinstance(field.codec, ListCodec)]
@@ -170,7 +167,8 @@ def _write_and_measure(
     def measured() -> Iterator[pa.RecordBatch]:
         nonlocal checksum
         for batch in batches:
-            checksum = _checksum([batch], checksum)
+            if sums_up:
+                checksum = _checksum([batch], checksum)
             for field in lists:
                 cells = batch[field.name]
                 for axis in range(len(field.shape)):
